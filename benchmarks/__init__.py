@@ -1,0 +1,1 @@
+"""Speed and memory measurements. Each script prints a table."""

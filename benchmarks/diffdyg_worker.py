@@ -1,0 +1,59 @@
+"""One measurement of one of our models. speed.py starts it."""
+
+import json
+import sys
+import time
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+
+import torch
+
+from benchmarks.timing import BATCH, median_ms, peak_mb, read_job, training_starts
+from evaluate_models_utils.scoring import Scorer
+from models.registry import find_model
+from training.experiment import Experiment
+from training.step import TrainingStep
+from utils.errors import DiffDyGError
+
+
+def main() -> None:
+    job = read_job()
+    flags = {name: job[name] for name in ("data_dir", "gpu", "precision")} | job.get("flags", {})
+    flags |= {"dataset_name": job["dataset"], "load_best_configs": True}
+    experiment = Experiment.from_flags(flags, find_model(job["model"]))
+    if experiment.training is None:
+        raise DiffDyGError(f"{job['model']} has no training step to time.")
+    data, runtime, model = experiment.data, experiment.runtime, experiment.new_model(0)
+    scorer = Scorer(model.train(), data.graphs[0], runtime)
+    model.fit(scorer.past, 0)
+    step, events = TrainingStep(scorer, experiment.training, job["compile"]), data.splits.train.to(runtime.device)
+    destinations = events.dst.unique()
+    candidates = torch.stack([events.dst, destinations[torch.randint(len(destinations), (len(events),))]], 1)
+    start_s = time.time() - job["launched"]
+
+    def train(start: int) -> None:
+        batch = events[start : start + BATCH]
+        step(batch.src, candidates[start : start + BATCH], batch.time)
+        step.observe(batch)
+
+    step_ms = median_ms(train, training_starts(len(events)), job["seconds"], warm_up=6 if runtime.on_gpu else 1)
+
+    # A pass scores many batches in one go, so it is timed that way and divided.
+    scorer, validation = experiment.scorer(model, 0), data.splits.validation
+    negatives, batches = data.evaluation.negatives(("random", "validation")), 5 if step_ms < 1000 else 1
+
+    def evaluate(start: int) -> None:
+        part, wrong = validation[start : start + batches * BATCH], negatives.dst[start : start + batches * BATCH]
+        feed = scorer.feed(part)
+        scorer.pairs(part.src.repeat(2), torch.cat([part.dst, wrong]), part.time.repeat(2), feed)
+        feed.finish()
+
+    starts = range(0, max(len(validation) - batches * BATCH, 0) + 1, batches * BATCH)
+    evaluation_ms = median_ms(evaluate, starts, job["seconds"] / 2, warm_up=0) / batches
+    figures = {"step_ms": step_ms, "evaluation_ms": evaluation_ms, "start_s": start_s, "peak_mb": peak_mb()}
+    print(json.dumps(figures | {"folder": data.dataset.folder and str(data.dataset.folder.resolve())}))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Metrics, link and node evaluation, the oracle, audits and the attention diagnosis."""

@@ -1,0 +1,124 @@
+"""The one evaluation loop for link prediction, for models with and without state."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from evaluate_models_utils.metrics import paired_metrics
+from evaluate_models_utils.oracle import oracle_scores, same_time_counts
+from evaluate_models_utils.scoring import Scorer
+from utils.events import Events
+from utils.negatives import EVALUATION_BATCH, Negatives, draw_negatives
+from utils.splits import Splits
+from utils.temporal_graph import TemporalGraph
+
+# In the order of their negative seeds, 0 to 3.
+PARTS = ("validation", "new_node_validation", "test", "new_node_test")
+TIME_SLICES = 10
+
+Case = tuple[str, str]  # negative strategy and part
+Scores = dict[Case, tuple[Tensor, Tensor]]
+
+
+class LinkEvaluation:
+    """A dataset's evaluation queries. Negatives are drawn once and serve every epoch, seed and model."""
+
+    def __init__(self, splits: Splits, same_time_visible: bool) -> None:
+        self.splits, self.same_time_visible = splits, same_time_visible
+        self._negatives: dict[Case, Negatives] = {}
+        self._repeated: dict[str, np.ndarray] = {}
+
+    def events(self, part: str) -> Events:
+        events: Events = getattr(self.splits, part)
+        return events
+
+    def cases(self, strategies: Sequence[str], parts: Sequence[str]) -> list[Case]:
+        """Those that can be scored: a dataset may have no new nodes, or no pair left to be a negative."""
+        wanted = [(strategy, part) for strategy in strategies for part in parts if len(self.events(part))]
+        return [case for case in wanted if self.negatives(case).dst.any()]
+
+    def negatives(self, case: Case) -> Negatives:
+        if case not in self._negatives:
+            (strategy, part), splits = case, self.splits
+            known = self.events(part) if part.startswith("new_node") else splits.everything
+            until = float((splits.validation if part.endswith("test") else splits.train).time[-1])
+            self._negatives[case] = draw_negatives(strategy, self.events(part), known, PARTS.index(part), until)
+        return self._negatives[case]
+
+    def score(self, scorer: Scorer, cases: Sequence[Case]) -> Scores:
+        """Scores of the positives and negatives. The state must be the one at the end of training, and is left so."""
+        if not scorer.has_state:
+            return self._score_together(scorer, cases, None)
+        scores: Scores = {}
+        trained = start = scorer.snapshot()
+        tests = any(part.endswith("test") for _, part in cases)
+        # As in DyGLib, a new-node pass observes only its own events, and both test passes follow the full validation.
+        for part in ("new_node_validation", "validation", "new_node_test", "test"):
+            scorer.restore(start)
+            scores |= self._score_together(scorer, [case for case in cases if case[1] == part], part, tests)
+            if part == "validation" and tests:
+                start = scorer.snapshot()
+        scorer.restore(trained)
+        return scores
+
+    def _score_together(self, scorer: Scorer, cases: Sequence[Case], stream: str | None, tests: bool = False) -> Scores:
+        parts = list(dict.fromkeys(part for _, part in cases))
+        queries = [(events.src, events.dst, events.time) for events in map(self.events, parts)]
+        queries += [(*self.negatives(case), self.events(case[1]).time) for case in cases]
+        feed, visible, scores = None, None, {}
+        if stream is not None:
+            feed = scorer.feed(self.events(stream))
+            visible = feed.visible_to_own_events(self.events(stream).time, self.same_time_visible).repeat(len(queries))
+        if cases:
+            src, dst, time = (torch.cat(column) for column in zip(*queries, strict=True))
+            # A positive without a possible negative has id 0 there. Its row is left out of the metrics.
+            flat = scorer.pairs(src.clamp(min=1), dst.clamp(min=1), time, feed, visible)
+            chunks = flat.split([len(query[0]) for query in queries])
+            scores = {case: (chunks[parts.index(case[1])], chunks[len(parts) + k]) for k, case in enumerate(cases)}
+        if feed is not None and stream == "validation" and tests:
+            feed.finish()
+        return scores
+
+    def metrics(self, case: Case, positive: Tensor, negative: Tensor) -> dict[str, Any]:
+        """The mean over batches of 200, as published, and the pooled values."""
+        rows = self._rows(case)
+        kept = positive.numpy()[rows], negative.numpy()[rows]
+        return {**paired_metrics(*kept, rows // EVALUATION_BATCH), "pooled": paired_metrics(*kept)}
+
+    def breakdown(self, case: Case, positive: Tensor, negative: Tensor, past: TemporalGraph) -> dict[str, Any]:
+        """Pooled metrics for positives whose pair has or has not occurred before, and for slices of time."""
+        events, rows = self.events(case[1]), self._rows(case)
+        if case[1] not in self._repeated:
+            moved = events.to(past.node_features.device)
+            self._repeated[case[1]] = (past.pair_history(moved.src, moved.dst, moved.time).size > 0).cpu().numpy()
+        repeated = self._repeated[case[1]][rows]
+
+        def pooled(some: np.ndarray) -> dict[str, Any]:
+            metrics = paired_metrics(positive.numpy()[some], negative.numpy()[some]) if len(some) else {}
+            return {"events": len(some), **metrics}
+
+        return {
+            "repeated_pairs": pooled(rows[repeated]),
+            "new_pairs": pooled(rows[~repeated]),
+            "over_time": [
+                {"from": float(events.time[some[0]]), "to": float(events.time[some[-1]]), **pooled(some)}
+                for some in np.array_split(rows, min(TIME_SLICES, len(rows)))
+            ],
+        }
+
+    def oracle(self, case: Case) -> dict[str, Any]:
+        """The share of negatives that are real events at their time, and the oracle's metrics on the same draws."""
+        events, (src, dst), everything = self.events(case[1]), self.negatives(case), self.splits.everything
+        period = everything[(everything.time >= events.time[0]) & (everything.time <= events.time[-1])]
+        rows = self._rows(case)
+        real = same_time_counts(period, src, dst, events.time)[0].numpy()[rows] > 0
+        batch = np.unique(rows // EVALUATION_BATCH, return_inverse=True)[1]
+        share = float((np.bincount(batch, real) / np.bincount(batch)).mean())  # a batch mean, like the metrics
+        scores = (oracle_scores(events, *ends, events.time) for ends in ((events.src, events.dst), (src, dst)))
+        return {"real_negative_share": share, "oracle": self.metrics(case, *scores)}
+
+    def _rows(self, case: Case) -> np.ndarray:
+        return np.flatnonzero(self.negatives(case).dst.numpy())

@@ -1,0 +1,133 @@
+"""DiffDyG: a transformer with differential attention over each end's latest events (Zhang, Zhao, Zeng and Huang).
+
+Where the paper is silent:
+- Short histories are padded on the left, and padding is masked in attention and in the mean.
+- A further hop holds the latest distinct new nodes among its frontier's last entries.
+- Each head's values are 2 × attention_dim wide, with one key-value head. There is one λ per layer and no head norm.
+- SwiGLU is 256 wide, and dropout acts on each sublayer's output.
+"""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from models.base import DataShape
+from models.flags import ChannelWidth, DropoutRate, NumHeads, NumLayers, NumNeighbors, TimeWidth
+from models.layers.attention import Attention
+from models.layers.basic import CountEncoder, Dropout, FeatureLinear, sum_of_rows
+from models.layers.sequences import SequenceEncoder, co_occurrence
+from models.layers.time_encoding import TimeEncoder
+from models.registry import register
+from utils.neighborhoods import next_hop
+from utils.options import Option
+from utils.sharing import Distinct, Layout
+from utils.temporal_graph import Neighbors, TemporalGraph
+
+
+@dataclass(frozen=True)
+class DiffDyGConfig:
+    num_neighbors: NumNeighbors = 20
+    num_hops: Annotated[int, Option("hops of history (2 on wikipedia, uci and CanParl)", minimum=1)] = 1
+    num_second_hop_neighbors: Annotated[int, Option("tokens for each hop after the first", minimum=1)] = 5
+    num_layers: NumLayers = 2
+    num_heads: NumHeads = 2
+    num_kv_heads: Annotated[int, Option("key-value heads that the heads share", minimum=1)] = 1
+    attention_dim: Annotated[int, Option("width of each of a head's two queries", minimum=1)] = 45
+    channel_embedding_dim: ChannelWidth = 36
+    time_feat_dim: TimeWidth = 100
+    feed_forward_dim: Annotated[int, Option("hidden width of SwiGLU", minimum=1)] = 256
+    dropout: DropoutRate = 0.2
+    differential_attention: Annotated[bool, Option("subtract a second attention map")] = True
+    rope: Annotated[bool, Option("rotary positions")] = True
+    spatial_encoding: Annotated[bool, Option("the hop-distance channel")] = True
+
+
+DEFAULTS = {"weight_decay": 1e-4, "patience": 5, "num_hops": {"wikipedia": 2, "uci": 2, "CanParl": 2}}
+
+
+class Block(nn.Module):
+    def __init__(self, config: DiffDyGConfig, width: int, depth: int) -> None:
+        super().__init__()
+        self.attention = Attention(
+            width,
+            config.num_heads,
+            head_dim=2 * config.attention_dim,
+            kv_heads=config.num_kv_heads,
+            differential=config.differential_attention,
+            depth=depth,
+            rope=config.rope,
+            bias=False,
+        )
+        self.attention_norm, self.feed_forward_norm = RMSNorm(width), RMSNorm(width)
+        self.gate, self.up = (nn.Linear(width, config.feed_forward_dim, bias=False) for _ in range(2))
+        self.down = nn.Linear(config.feed_forward_dim, width, bias=False)
+        self.dropout = Dropout(config.dropout)
+
+    def forward(self, z: Tensor, layout: Layout) -> Tensor:
+        z = z + self.dropout(self.attention(self.attention_norm(z), layout))
+        y = self.feed_forward_norm(z)
+        return z + self.dropout.forward(self.down(F.silu(self.gate(y)) * self.up(y)))
+
+
+class RMSNorm(nn.RMSNorm):
+    def __init__(self, width: int) -> None:
+        super().__init__(width, eps=1e-6)
+
+
+@register("DiffDyG", DiffDyGConfig, defaults=DEFAULTS)
+class DiffDyG(SequenceEncoder):
+    hops: Tensor
+
+    def __init__(self, config: DiffDyGConfig, data: DataShape) -> None:
+        super().__init__(config, data)
+        d = config.channel_embedding_dim
+        self.width = d * (4 + config.spatial_encoding)
+        counts = [1, config.num_neighbors] + [config.num_second_hop_neighbors] * (config.num_hops - 1)
+        self.register_buffer("hops", torch.arange(len(counts)).repeat_interleave(torch.tensor(counts)), False)
+        self.floats_per_pair = 2 * sum(counts) * max(config.feed_forward_dim, self.width)
+
+        self.time_encoder, self.count_encoder = TimeEncoder(config.time_feat_dim), CountEncoder(d)
+        self.node_channel, self.edge_channel = FeatureLinear(data.node_dim, d), FeatureLinear(data.edge_dim, d)
+        self.time_channel, self.count_channel = nn.Linear(config.time_feat_dim, d), nn.Linear(d, d)
+        self.hop_channel = nn.Linear(1, d) if config.spatial_encoding else None
+        self.blocks = nn.ModuleList(Block(config, self.width, depth) for depth in range(config.num_layers))
+        self.output = nn.Linear(self.width, data.embed_dim)
+
+    def sequences(self, past: TemporalGraph, roots: Tensor, time: Tensor) -> Neighbors:
+        frontier = past.neighbors(roots, time, self.config.num_neighbors)
+        slots = Neighbors.join([Neighbors.root(roots, time), frontier])
+        for _ in range(self.config.num_hops - 1):
+            frontier = next_hop(past, frontier.node, slots.node, time, self.config.num_second_hop_neighbors)
+            slots = Neighbors.join([slots, frontier])
+        return slots
+
+    def encode(self, past: TemporalGraph, slots: Neighbors, roots: Tensor, time: Tensor) -> tuple[Tensor, ...]:
+        own, shared = co_occurrence(slots.node)
+        # A sequence meets its partner only through the shared counts, so most sources are encoded once.
+        distinct = Distinct(roots, time, slots.edge, shared)
+        slots, time, own, shared = slots.map(distinct.pick), *map(distinct.pick, (time, own, shared))
+        layout = Layout.of(slots.valid)
+        z = self.tokens(past, layout, slots, time, own, shared)
+        for block in self.blocks:
+            z = block(z, layout)
+        return distinct.spread(self.output(layout.mean(z))).chunk(2)
+
+    def tokens(
+        self, past: TemporalGraph, layout: Layout, slots: Neighbors, time: Tensor, own: Tensor, shared: Tensor
+    ) -> Tensor:
+        node, edge, hop = map(layout.pack, (slots.node, slots.edge, self.hops.expand_as(slots.node)))
+        # The count channel is affine, so it can be applied to the table of counts before the two are added.
+        table = self.count_encoder.table(self.hops.shape[0])
+        table = F.linear(table, self.count_channel.weight, self.count_channel.bias / 2).float()
+        channels = [
+            self.node_channel(past.node_features[node]),
+            self.edge_channel(past.edge_features[edge]),
+            self.time_channel(self.time_encoder(layout.pack(time[:, None] - slots.time), mask=edge > 0)),
+            sum_of_rows(table, layout.pack(torch.stack([own, shared], -1))),
+        ]
+        if self.hop_channel is not None:
+            channels.append(self.hop_channel(hop[:, None].float()))
+        return torch.cat([channel.float() for channel in channels], -1)

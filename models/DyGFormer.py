@@ -1,0 +1,89 @@
+"""DyGFormer: one transformer over patches of both ends' histories, with neighbour co-occurrence (Yu et al. 2023).
+
+Padding is attended to and averaged, as in the reference, but sequences always have the configured length: padding
+to a batch's longest history would let a score depend on its batch-mates.
+"""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from models.base import DataShape
+from models.flags import ChannelWidth, DropoutRate, NumHeads, NumLayers, PatchSize, SequenceLength, TimeWidth
+from models.layers.attention import AttentionMaps
+from models.layers.basic import CountEncoder
+from models.layers.blocks import PreNormBlock
+from models.layers.sequences import AttentionView, PatchLinear, SequenceEncoder, by_pair, co_occurrence, pad_to_patches
+from models.layers.time_encoding import TimeEncoder
+from models.registry import register
+from utils.neighborhoods import rooted_history
+from utils.sharing import Distinct, Layout
+from utils.temporal_graph import Neighbors, TemporalGraph
+
+
+@dataclass(frozen=True)
+class DyGFormerConfig:
+    max_input_sequence_length: SequenceLength = 32
+    patch_size: PatchSize = 1
+    channel_embedding_dim: ChannelWidth = 50
+    num_layers: NumLayers = 2
+    num_heads: NumHeads = 2
+    time_feat_dim: TimeWidth = 100
+    dropout: DropoutRate = 0.1
+
+
+PATCH_SIZES = {
+    "reddit": 2, "UNvote": 4, "mooc": 8, "enron": 8, "Flights": 8, "USLegis": 8, "UNtrade": 8, "lastfm": 16,
+    "CanParl": 64,
+}  # fmt: skip
+TUNED = {
+    "patch_size": PATCH_SIZES,
+    "max_input_sequence_length": {dataset: 32 * size for dataset, size in PATCH_SIZES.items()},
+    "dropout": {"enron": 0.0, "USLegis": 0.0, "UNtrade": 0.0, "Contacts": 0.0, "reddit": 0.2, "UNvote": 0.2},
+}
+
+
+@register("DyGFormer", DyGFormerConfig, tuned=TUNED)
+class DyGFormer(SequenceEncoder):
+    def __init__(self, config: DyGFormerConfig, data: DataShape) -> None:
+        super().__init__(config, data)
+        channel, patch, length = config.channel_embedding_dim, config.patch_size, config.max_input_sequence_length
+        self.floats_per_pair = 2 * length * max(16 * channel // patch, config.time_feat_dim)
+        self.time_encoder, self.count_encoder = TimeEncoder(config.time_feat_dim), CountEncoder(channel)
+        self.node_channel, self.edge_channel, self.time_channel, self.count_channel = (
+            PatchLinear(patch, [width], channel)
+            for width in (data.node_dim, data.edge_dim, config.time_feat_dim, channel)
+        )
+        self.blocks = nn.ModuleList(
+            PreNormBlock(4 * channel, config.num_heads, config.dropout, self.differential, depth)
+            for depth in range(config.num_layers)
+        )
+        self.output = nn.Linear(4 * channel, data.embed_dim)
+
+    def sequences(self, past: TemporalGraph, roots: Tensor, time: Tensor) -> Neighbors:
+        slots = rooted_history(past, roots, time, self.config.max_input_sequence_length)
+        return pad_to_patches(slots, self.config.patch_size)
+
+    def encode(self, past: TemporalGraph, slots: Neighbors, roots: Tensor, time: Tensor) -> tuple[Tensor, ...]:
+        distinct = Distinct(roots, time, slots.edge)
+        own = slots.map(distinct.pick)
+        channels = [
+            self.node_channel(past.node_features[own.node]),
+            self.edge_channel(past.edge_features[own.edge]),
+            self.time_channel(self.time_encoder(distinct.pick(time)[:, None] - own.time, own.valid)),
+        ]
+        code = self.count_encoder.add_up(torch.stack(co_occurrence(slots.node), -1), slots.node.shape[1])
+        x = torch.cat([distinct.spread(torch.cat(channels, -1)).float(), self.count_channel(code).float()], -1)
+
+        x = by_pair(x).flatten(1, 2)
+        layout = Layout(x.shape[0], x.shape[1])
+        x = layout.pack(x)
+        for block in self.blocks:
+            x = block(x, layout)
+        return self.output.forward(layout.unpack(x).unflatten(1, (2, -1)).mean(2)).unbind(1)
+
+    def attention(self, past: TemporalGraph, slots: Neighbors, roots: Tensor, time: Tensor) -> AttentionView:
+        first, second = self._last_maps(past, slots, roots, time)
+        nodes = by_pair(slots.node).reshape(first.shape[0], 1, -1, self.config.patch_size)
+        return AttentionView(AttentionMaps(first[:, None], None if second is None else second[:, None]), nodes, nodes)

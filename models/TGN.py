@@ -1,0 +1,27 @@
+"""TGN: a GRU memory per node, read through graph attention (Rossi et al. 2020)."""
+
+from torch import Tensor, nn
+
+from models.base import DataShape
+from models.layers.graph_attention import GraphAttention, GraphAttentionConfig
+from models.layers.memory import MemoryModel
+from models.registry import register
+from utils.temporal_graph import TemporalGraph
+
+TUNED = {
+    "num_neighbors": 10,
+    "num_layers": 1,
+    "dropout": {"enron": 0.0, "SocialEvo": 0.0, "mooc": 0.2, "UNtrade": 0.2, "lastfm": 0.3, "CanParl": 0.3},
+    "sample_neighbor_strategy": {"CanParl": "uniform", "UNvote": "uniform"},
+}
+
+
+@register("TGN", GraphAttentionConfig, tuned=TUNED)
+class TGN(MemoryModel):
+    def __init__(self, config: GraphAttentionConfig, data: DataShape) -> None:
+        super().__init__(config, data, nn.GRUCell)
+        self.floats_per_pair = (config.num_neighbors + 1) ** config.num_layers * data.embed_dim
+        self.attention = GraphAttention(config, data)
+
+    def embed_nodes(self, past: TemporalGraph, nodes: Tensor, time: Tensor) -> Tensor:
+        return self.attend(self.attention, past, nodes, time)

@@ -1,0 +1,133 @@
+"""Which models exist, and the settings that each one starts from."""
+
+import ast
+import dataclasses
+import hashlib
+import importlib
+import importlib.util
+import inspect
+import pkgutil
+import sys
+from collections.abc import Callable
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Any, TypeVar
+
+from models.base import LinkPredictor
+from utils.errors import DiffDyGError, unknown_name
+from utils.files import check_name
+from utils.options import settings_of
+
+# A setting's value, or its value per dataset with "*" for all others.
+Table = dict[str, Any]
+ModelClass = TypeVar("ModelClass", bound=type[LinkPredictor])
+
+_FOLDER = Path(__file__).parent
+_models: dict[str, "ModelSpec"] = {}
+
+
+@dataclasses.dataclass(frozen=True)
+class ModelSpec:
+    name: str
+    model_class: type[LinkPredictor]
+    config_class: type
+    defaults: Table
+    tuned: Table
+    tuned_for: dict[str, Table]
+
+    def preset(self, dataset: str, load_best_configs: bool, purpose: str = "random") -> dict[str, Any]:
+        """The settings that apply before typed flags. `purpose` is a negative strategy or "node_classification"."""
+        tables = [self.defaults]
+        if load_best_configs:
+            tables.append(self.tuned_for.get(purpose, self.tuned))
+        values = {}
+        for table in tables:
+            for name, value in table.items():
+                value = value.get(dataset, value.get("*")) if isinstance(value, dict) else value
+                if value is not None:
+                    values[name] = value
+        return values
+
+    @cached_property
+    def code_fingerprint(self) -> str:
+        """Changes with the model's code and the shared layers, so that an edited model is never taken for trained."""
+        classes = [cls for cls in self.model_class.__mro__ if issubclass(cls, LinkPredictor)]
+        files = {getattr(sys.modules.get(cls.__module__), "__file__", None) for cls in classes} - {None}
+        paths = {Path(str(file)) for file in files} | set(_FOLDER.glob("layers/*.py"))
+        return hashlib.sha256("".join(sorted(map(_code_digest, paths))).encode()).hexdigest()[:12]
+
+
+@cache
+def _code_digest(path: Path) -> str:
+    """A hash of a file's code without its comments, docstrings, layout and imports."""
+    words: list[str] = []
+    pending: list[ast.AST] = [ast.parse(path.read_bytes())]
+    while pending:
+        node = pending.pop()
+        is_docstring = isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
+        if is_docstring or isinstance(node, ast.Import | ast.ImportFrom):
+            continue
+        words.append(type(node).__name__)
+        words += [repr(value) for _, value in ast.iter_fields(node) if isinstance(value, str | int | float)]
+        pending.extend(ast.iter_child_nodes(node))
+    return hashlib.sha256(" ".join(words).encode()).hexdigest()
+
+
+def register(
+    name: str,
+    config: type,
+    *,
+    defaults: Table | None = None,
+    tuned: Table | None = None,
+    tuned_for: dict[str, Table] | None = None,
+) -> Callable[[ModelClass], ModelClass]:
+    """Make a model available under a name. The fields of the `config` dataclass become its flags.
+
+    `defaults` always apply and `tuned` under --load_best_configs; both may also hold training settings. `tuned_for`
+    replaces `tuned` under another negative strategy, or for "node_classification".
+    """
+
+    def add(model_class: ModelClass) -> ModelClass:
+        check_name("model", name)
+        settings_of(config)
+        taken = {known.lower(): spec for known, spec in _models.items()}.get(name.lower())
+        if taken and taken.model_class.__module__ != model_class.__module__:
+            raise DiffDyGError(f"There is already a model called {taken.name}. Register yours under another name.")
+        _models[name] = ModelSpec(name, model_class, config, defaults or {}, tuned or {}, tuned_for or {})
+        return model_class
+
+    return add
+
+
+@cache
+def _import_shipped_models() -> None:
+    for module in pkgutil.iter_modules([str(_FOLDER)]):
+        importlib.import_module(f"{__package__}.{module.name}")
+
+
+def all_models() -> dict[str, ModelSpec]:
+    _import_shipped_models()
+    return dict(sorted(_models.items()))
+
+
+def find_model(name: str) -> ModelSpec:
+    models = all_models()
+    if name not in models:
+        raise unknown_name("model", name, models)
+    return models[name]
+
+
+def load_model_file(path: Path) -> list[str]:
+    """Run a user's model file, and return the names that it registered."""
+    _import_shipped_models()
+    module_name = "model_file_" + hashlib.sha256(bytes(path.resolve())).hexdigest()[:12]
+    spec = importlib.util.spec_from_file_location(module_name, path)
+    if not path.is_file() or spec is None or spec.loader is None:
+        raise DiffDyGError(f"--model_file {path} is not a Python file that exists.")
+    _code_digest.cache_clear()
+    sys.modules[module_name] = module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    names = [name for name, model in _models.items() if inspect.getmodule(model.model_class) is module]
+    if not names:
+        raise DiffDyGError(f"{path} registers no model. Decorate its class with @register(name, config).")
+    return names

@@ -1,0 +1,176 @@
+"""One configuration of a model on a dataset: its resolved settings, its identity and its data."""
+
+import dataclasses
+import hashlib
+import json
+import os
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeVar
+
+import torch
+
+from evaluate_models_utils.link_evaluation import LinkEvaluation
+from evaluate_models_utils.scoring import Scorer
+from models.base import EMBEDDING_DIM, DataShape, LinkPredictor, Stateful
+from models.registry import ModelSpec, all_models, find_model, load_model_file
+from training.settings import RUN_FLAGS, Protocol, Selection, Training
+from utils.catalog import load_dataset
+from utils.datasets import Dataset
+from utils.errors import DiffDyGError, unknown_name
+from utils.options import parse_known, settings_of
+from utils.progress import note
+from utils.runtime import Runtime
+from utils.splits import Splits, split_events
+from utils.temporal_graph import TemporalGraph
+
+T = TypeVar("T")
+Flags = dict[str, Any]
+
+
+def build(config_class: type[T], *layers: Flags) -> T:
+    """The dataclass from layers of values, later ones winning."""
+    return config_class(**{name: value for layer in layers for name, value in parse_known(config_class, layer).items()})
+
+
+def chosen_model(flags: Flags) -> ModelSpec:
+    """The model that the flags name. A model file that registers one model needs no name."""
+    selection = build(Selection, flags)
+    names = load_model_file(Path(selection.model_file)) if selection.model_file else []
+    if names and "model_name" not in flags:
+        if len(names) > 1:
+            raise DiffDyGError(f"{selection.model_file} registers {', '.join(names)}. Pick one with --model_name.")
+        return find_model(names[0])
+    return find_model(selection.model_name)
+
+
+def check_flags(flags: Flags, spec: ModelSpec, *groups: type, unused: Iterable[str] = ()) -> None:
+    """Refuse flags that nothing has, and say which of the others have no effect on this model."""
+    own = {name for group in (*RUN_FLAGS, *groups, spec.config_class) for name in settings_of(group)}
+    others = {name for model in all_models().values() for name in settings_of(model.config_class)} - own
+    for name in flags.keys() - own - others:
+        raise unknown_name("setting", name, sorted(own))
+    idle = others | set(unused)
+    if not spec.model_class.trainable:
+        idle |= {*settings_of(Training), "precision", "test_interval_epochs", "compile", "cuda_graphs"}
+    if not issubclass(spec.model_class, Stateful):
+        idle.add("same_time_visible")
+    if flags.get("dataset_name", "synthetic") != "synthetic":
+        idle.add("synthetic_drift")
+    if ignored := [f"--{name}" for name in flags if name in idle]:
+        note(f"Unused by {spec.name} here, and ignored: {', '.join(ignored)}")
+
+
+def data_folder(selection: Selection) -> Path:
+    return Path(selection.data_dir or os.environ.get("DIFFDYG_DATA") or "processed_data").expanduser()
+
+
+def protocol_for(spec: ModelSpec, dataset_name: str, flags: Flags) -> Protocol:
+    """The protocol, without settings that have no effect: they must not make a run look like another one."""
+    protocol = build(Protocol, flags)
+    return dataclasses.replace(
+        protocol,
+        same_time_visible=protocol.same_time_visible and issubclass(spec.model_class, Stateful),
+        synthetic_drift=protocol.synthetic_drift if dataset_name == "synthetic" else Protocol.synthetic_drift,
+    )
+
+
+def digest(content: Any) -> str:
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:12]
+
+
+@dataclass(frozen=True)
+class Data:
+    """A dataset under a protocol, on a device."""
+
+    dataset: Dataset
+    protocol: Protocol
+    device: torch.device
+
+    @cached_property
+    def splits(self) -> Splits:
+        return split_events(self.dataset, self.protocol.val_ratio, self.protocol.test_ratio)
+
+    @cached_property
+    def graphs(self) -> list[TemporalGraph]:
+        """The training graph and the full one."""
+        return self.dataset.graphs(self.device, self.splits.train, self.splits.everything)
+
+    @cached_property
+    def evaluation(self) -> LinkEvaluation:
+        return LinkEvaluation(self.splits, self.protocol.same_time_visible)
+
+    @cached_property
+    def shape(self) -> DataShape:
+        dataset, train = self.dataset, self.splits.train
+        widths = (max(width, EMBEDDING_DIM) for width in (dataset.node_width, dataset.edge_width))
+        return DataShape(dataset.num_nodes, len(train.nodes()), len(train), *widths)
+
+    def record(self) -> dict[str, Any]:
+        dataset = self.dataset
+        return {"fingerprint": dataset.fingerprint, "nodes": dataset.num_nodes, "events": len(dataset.events)}
+
+
+@dataclass(frozen=True)
+class Experiment:
+    spec: ModelSpec
+    config: Any
+    training: Training | None  # None for a model without gradient training
+    data: Data
+    runtime: Runtime
+    output_dir: Path
+    # An untrained model may be tuned differently for each negative strategy.
+    config_for: dict[str, Any] = dataclasses.field(default_factory=dict)
+
+    @staticmethod
+    def from_flags(flags: Flags, spec: ModelSpec, dataset: Dataset | None = None) -> "Experiment":
+        """Settings resolve as the dataclass's defaults < the model's defaults < its tuned table < typed flags."""
+        selection, trainable = build(Selection, flags), spec.model_class.trainable
+        name = dataset.name if dataset else selection.dataset_name
+        protocol, output_dir = protocol_for(spec, name, flags), Path(selection.output_dir).expanduser()
+        preset = spec.preset(name, selection.load_best_configs)
+        config, training = build(spec.config_class, preset, flags), build(Training, preset, flags)
+        config_for = {}
+        for strategy in () if trainable else spec.tuned_for:
+            other: Any = build(spec.config_class, spec.preset(name, selection.load_best_configs, strategy), flags)
+            if other != config:
+                config_for[strategy] = other
+        runtime = Runtime.choose(selection.gpu, selection.precision if trainable else "float32")
+        dataset = dataset or load_dataset(name, data_folder(selection), output_dir, protocol.synthetic_drift)
+        data = Data(dataset, protocol, runtime.device)
+        return Experiment(spec, config, training if trainable else None, data, runtime, output_dir, config_for)
+
+    def settings(self) -> dict[str, Any]:
+        return {
+            "model": asdict(self.config),
+            "model_by_negatives": {strategy: asdict(config) for strategy, config in self.config_for.items()},
+            "training": asdict(self.training) if self.training else {},
+            "protocol": asdict(self.data.protocol),
+            "precision": self.runtime.precision,
+        }
+
+    @cached_property
+    def run_id(self) -> str:
+        """Differs whenever the settings, the data or the model's code do."""
+        return digest([self.settings(), self.data.dataset.fingerprint, self.spec.code_fingerprint])
+
+    def new_model(self, seed: int, config: Any = None) -> LinkPredictor:
+        torch.manual_seed(seed)
+        return self.spec.model_class(config or self.config, self.data.shape).to(self.runtime.device)
+
+    def scorer(self, model: LinkPredictor, seed: int) -> Scorer:
+        """The model on the full graph, with the run's evaluation draws."""
+        past = self.data.graphs[1]
+        past.reseed(seed)
+        return Scorer(model, past, self.runtime)
+
+    def fitted_scorer(self, model: LinkPredictor, seed: int) -> Scorer:
+        """A model without gradient training, fitted to the training events and with those in its state."""
+        train = Scorer(model.eval(), self.data.graphs[0], self.runtime)
+        train.past.reseed(seed)
+        model.fit(train.past, seed)
+        train.reset(seed)
+        train.feed(self.data.splits.train).finish()
+        return self.scorer(model, seed)

@@ -1,0 +1,107 @@
+"""Finding the trained model that a command means, with the data that it was trained on."""
+
+import dataclasses
+from pathlib import Path
+
+from models.registry import ModelSpec, load_model_file
+from training.checkpoints import RECORD, TENSORS, Checkpoint
+from training.experiment import Experiment, Flags, build, chosen_model, data_folder, protocol_for
+from training.runs import Run
+from training.settings import Protocol, Runs, Saved, Selection, Training
+from utils.catalog import load_dataset
+from utils.datasets import processed_files, read_dataset
+from utils.errors import DiffDyGError
+from utils.files import check_name
+from utils.options import parse_known
+from utils.progress import note
+
+LATEST = "latest"
+
+
+class NotTrained(DiffDyGError):
+    pass
+
+
+def _runs_folder(flags: Flags, spec: ModelSpec) -> Path:
+    selection = build(Selection, flags)
+    name = check_name("dataset", selection.dataset_name)
+    return Path(selection.output_dir).expanduser() / "saved_models" / spec.name / name
+
+
+def matching_run(flags: Flags, spec: ModelSpec, fingerprint: str | None = None) -> dict[int, Checkpoint]:
+    """By seed, the checkpoints of the latest run that has the typed model and protocol settings."""
+    selection, folder = build(Selection, flags), _runs_folder(flags, spec)
+    runs: dict[str, dict[int, Checkpoint]] = {}
+    for path in sorted(folder.glob(f"*/seed*/{TENSORS}")):
+        checkpoint = Checkpoint.open(path.parent)
+        if fingerprint in (None, checkpoint.record["data"]["fingerprint"]):
+            runs.setdefault(path.parents[1].name, {})[checkpoint.seed] = checkpoint
+    if not runs:
+        raise NotTrained(f"There is no trained {spec.name} in {folder}. Run train_link_prediction.py first.")
+
+    protocol = dataclasses.asdict(protocol_for(spec, selection.dataset_name, flags))
+    required = parse_known(spec.config_class, flags) | {name: protocol[name] for name in parse_known(Protocol, flags)}
+    preferred = parse_known(Training, flags)
+    if selection.load_best_configs:
+        preferred = spec.preset(selection.dataset_name, load_best_configs=True) | preferred
+    latest = (folder / LATEST).read_text().strip() if (folder / LATEST).exists() else None
+
+    def has(run: str, values: Flags) -> bool:
+        saved = next(iter(runs[run].values())).flags
+        return all(saved.get(name, value) == value for name, value in values.items())
+
+    fitting = [run for run in runs if has(run, required)]
+    if not fitting:
+        typed = " ".join(f"--{name} {value}" for name, value in required.items())
+        raise NotTrained(f"None of the {len(runs)} trained runs in {folder} has {typed}. Leave those out, or train it.")
+    written = {run: max((c.folder / RECORD).stat().st_mtime for c in runs[run].values()) for run in fitting}
+    return runs[max(fitting, key=lambda run: (has(run, preferred), run == latest, written[run]))]
+
+
+def find_checkpoints(flags: Flags, one: bool = False) -> list[Checkpoint]:
+    """The folder given as --checkpoint; or the typed seeds of the matching run, or else all that it has."""
+    selection, path = build(Selection, flags), build(Saved, flags).checkpoint
+    if path:
+        if selection.model_file:
+            load_model_file(Path(selection.model_file))
+        checkpoint = Checkpoint.open(Path(path).expanduser())
+        saved = checkpoint.flags | {name: checkpoint.record[name] for name in ("model_name", "dataset_name", "seed")}
+        for group in (checkpoint.spec.config_class, Selection):
+            for name, value in parse_known(group, flags).items():
+                if saved.get(name, value) != value:
+                    raise DiffDyGError(f"{path} was trained with --{name} {saved[name]}, not {value}.")
+        return [checkpoint]
+    by_seed = matching_run(flags, chosen_model(flags))
+    seeds = sorted(by_seed)[: 1 if one else None]
+    if "seed" in flags or "num_runs" in flags:
+        count = build(Runs, flags).num_runs if "num_runs" in flags and not one else 1
+        seeds = list(range(selection.seed, selection.seed + count))
+    run_folder = next(iter(by_seed.values())).folder.parent
+    if missing := [seed for seed in seeds if seed not in by_seed]:
+        raise NotTrained(f"{run_folder} has the seeds {sorted(by_seed)}, but not {missing}. Train them first.")
+    note(f"Using {run_folder}")
+    return [by_seed[seed] for seed in seeds]
+
+
+def experiment_of(checkpoint: Checkpoint, flags: Flags) -> Experiment:
+    """The checkpoint's own settings and data, with this command's folders, device and precision."""
+    record, selection = checkpoint.record, build(Selection, flags)
+    name, recorded = record["dataset_name"], record["data"].get("folder")
+    own = {key: value for key, value in flags.items() if key in ("output_dir", "gpu", "precision")}
+    if not selection.data_dir and recorded and processed_files(Path(recorded), name)[0].exists():
+        dataset = read_dataset(Path(recorded), name)
+    else:
+        drift = record["settings"]["protocol"]["synthetic_drift"]
+        dataset = load_dataset(name, data_folder(selection), Path(selection.output_dir).expanduser(), drift)
+    if dataset.fingerprint != record["data"]["fingerprint"]:
+        raise DiffDyGError(
+            f"{checkpoint.folder} was trained on another copy of {name} than the one in {dataset.folder}: the events "
+            "or features differ. Point --data_dir at that copy, or train again."
+        )
+    # A model trained in float32 stays there; one trained in bfloat16 moves only if this machine is slow at it.
+    precision = {"precision": "float32"} if record["settings"]["precision"] == "float32" else {}
+    return Experiment.from_flags(checkpoint.flags | precision | own, checkpoint.spec, dataset)
+
+
+def run_of(checkpoint: Checkpoint, experiment: Experiment) -> Run:
+    return dataclasses.replace(Run.of(experiment, checkpoint.seed), run_id=checkpoint.record["run"])

@@ -1,0 +1,71 @@
+"""The flags that do not belong to a model. This file imports no torch, so that --help is quick."""
+
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from utils.options import Option
+
+
+@dataclass(frozen=True)
+class Selection:
+    """What to run, and where."""
+
+    model_name: Annotated[str, Option("a registered model")] = "DyGFormer"
+    model_file: Annotated[str, Option("a Python file that registers your own model")] = ""
+    dataset_name: Annotated[str, Option("synthetic, a benchmark, or a folder in --data_dir")] = "wikipedia"
+    data_dir: Annotated[str, Option("where datasets are; unset, $DIFFDYG_DATA or processed_data")] = ""
+    output_dir: Annotated[str, Option("where saved_results, saved_models and logs go")] = "."
+    load_best_configs: Annotated[bool, Option("start from the tuned settings; typed flags still win")] = False
+    seed: Annotated[int, Option("the first seed", minimum=0, below=2**31)] = 0
+    gpu: Annotated[int, Option("which GPU to use if there is one; -1 for the CPU", minimum=-1)] = 0
+    precision: Annotated[Literal["auto", "float32", "bfloat16"], Option("auto takes the faster one")] = "auto"
+
+
+@dataclass(frozen=True)
+class Protocol:
+    """How the events are split and shown."""
+
+    val_ratio: Annotated[float, Option("share of events for validation", minimum=0, below=1)] = 0.15
+    test_ratio: Annotated[float, Option("share of events for testing", minimum=0, below=1)] = 0.15
+    same_time_visible: Annotated[
+        bool, Option("let state see earlier batches of the query's own timestamp, as published results do")
+    ] = False
+    synthetic_drift: Annotated[float, Option("how far the synthetic dataset changes, 0 to 1", 0, 1 + 1e-9)] = 0.2
+
+
+@dataclass(frozen=True)
+class Training:
+    """Gradient training. A model may have other defaults: DiffDyG has weight decay 1e-4 and patience 5."""
+
+    batch_size: Annotated[int, Option("events in a training step", minimum=1)] = 200
+    learning_rate: Annotated[float, Option("step size", minimum=0)] = 1e-4
+    optimizer: Annotated[Literal["SGD", "Adam", "RMSprop"], Option("optimiser")] = "Adam"
+    weight_decay: Annotated[float, Option("L2 penalty", minimum=0)] = 0.0
+    num_epochs: Annotated[int, Option("most epochs", minimum=1)] = 100
+    patience: Annotated[int, Option("epochs without a better validation score before stopping", minimum=1)] = 20
+
+
+@dataclass(frozen=True)
+class Runs:
+    """How many runs, and how they are carried out."""
+
+    num_runs: Annotated[int, Option("seeds, counted from --seed", minimum=1)] = 5
+    test_interval_epochs: Annotated[int, Option("log test metrics every so many epochs", minimum=1)] = 10
+    compile: Annotated[
+        Literal["auto", "always", "never"], Option("torch.compile the step; auto does on a GPU, for all but short runs")
+    ] = "auto"
+    cuda_graphs: Annotated[bool, Option("on a GPU, replay the step as one CUDA graph")] = True
+    negative_sample_strategy: Annotated[
+        Literal["random", "historical", "inductive", "filtered"],
+        Option("the negatives to evaluate with; training draws random ones and reports the first three"),
+    ] = "random"
+
+
+@dataclass(frozen=True)
+class Saved:
+    """Which saved model to use."""
+
+    checkpoint: Annotated[str, Option("a saved model's folder; unset, the latest run that fits the flags")] = ""
+
+
+RUN_FLAGS = (Selection, Protocol, Training, Runs)

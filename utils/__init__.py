@@ -1,0 +1,1 @@
+"""Datasets, splits, the temporal index, samplers, and the choice of device."""

@@ -1,0 +1,43 @@
+"""A stream of timestamped interactions."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Events:
+    """Events in time order. Node and edge ids start at 1, and edge ids grow with time."""
+
+    src: Tensor
+    dst: Tensor
+    time: Tensor  # float64
+    edge: Tensor
+
+    def __len__(self) -> int:
+        return self.src.shape[0]
+
+    def __getitem__(self, rows: slice | Tensor) -> "Events":
+        return Events(self.src[rows], self.dst[rows], self.time[rows], self.edge[rows])
+
+    def to(self, device: torch.device) -> "Events":
+        return Events(self.src.to(device), self.dst.to(device), self.time.to(device), self.edge.to(device))
+
+    def nodes(self) -> Tensor:
+        """The distinct endpoints, sorted."""
+        return torch.bincount(torch.cat([self.src, self.dst])).nonzero().squeeze(1)
+
+    @staticmethod
+    def join(*parts: "Events") -> "Events":
+        return Events(*(torch.cat([getattr(part, name) for part in parts]) for name in ("src", "dst", "time", "edge")))
+
+    @staticmethod
+    def empty() -> "Events":
+        ids = torch.empty(0, dtype=torch.long)
+        return Events(ids, ids, ids.double(), ids)
+
+
+def pair_key(src: Tensor, dst: Tensor) -> Tensor:
+    """One integer per ordered pair of ids below 2³¹."""
+    return (src << 32) | dst

@@ -1,0 +1,80 @@
+"""Writes that either happen whole or not at all, and the version check of our formats."""
+
+import contextlib
+import json
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from utils.errors import DiffDyGError
+
+# The version of each format that we write. A reader refuses later ones.
+FORMAT_VERSIONS = {"result": 1, "checkpoint": 1, "dataset": 1}
+
+
+def _sibling(path: Path, suffix: str) -> Path:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path.with_name(f".{uuid.uuid4().hex}.{suffix}")
+
+
+def write_bytes(path: Path, content: bytes) -> None:
+    temporary = _sibling(path, "partial")
+    try:
+        with temporary.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        temporary.replace(path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from error
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def write_json(path: Path, content: Any) -> None:
+    write_bytes(path, (json.dumps(content, indent=2, ensure_ascii=False) + "\n").encode())
+
+
+def read_json(path: Path, kind: str) -> dict[str, Any]:
+    """A JSON file of one of our formats."""
+    try:
+        content = json.loads(path.read_bytes())
+        check_version(content["format_version"], kind, path)
+    except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError) as error:
+        raise DiffDyGError(f"{path} is damaged or is not a DiffDyG {kind} file ({error}).") from error
+    return dict(content)
+
+
+def check_version(version: int, kind: str, path: Path) -> None:
+    if version > FORMAT_VERSIONS[kind]:
+        raise DiffDyGError(f"{path} has {kind} format {version}, which is newer than this DiffDyG. Upgrade DiffDyG.")
+
+
+@contextlib.contextmanager
+def staged_folder(path: Path) -> Iterator[Path]:
+    """A scratch folder that takes the place of `path` if the block ends without an error."""
+    staging, previous = _sibling(path, "partial"), _sibling(path, "previous")
+    staging.mkdir()
+    try:
+        yield staging
+        if path.exists():
+            path.rename(previous)
+        staging.rename(path)
+    finally:
+        if previous.exists() and not path.exists():
+            previous.rename(path)
+        shutil.rmtree(staging, ignore_errors=True)
+        shutil.rmtree(previous, ignore_errors=True)
+
+
+def check_name(kind: str, name: str) -> str:
+    """A user's name for something, refused unless it is a plain folder name."""
+    if not name or len(name.encode()) > 100 or name[0] in ".-" or not all(c.isalnum() or c in "_-+. " for c in name):
+        raise DiffDyGError(
+            f"{name!r} cannot be a {kind} name, because it names a folder: use up to 100 letters, digits, "
+            "spaces and _ - + . and start with a letter or digit."
+        )
+    return name

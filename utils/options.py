@@ -1,0 +1,77 @@
+"""Settings as dataclass fields: one declaration gives the flag, its help text and its checks."""
+
+import dataclasses
+import math
+import numbers
+from typing import Annotated, Any, Literal, get_args, get_origin, get_type_hints
+
+from utils.errors import DiffDyGError, unknown_name
+
+
+@dataclasses.dataclass(frozen=True)
+class Option:
+    """Help text and limits for a field, given as ``Annotated[int, Option("layers", minimum=1)]``."""
+
+    help: str = ""
+    minimum: float = -math.inf
+    below: float = math.inf
+    many: bool = False  # several words after the flag, kept as one text joined by newlines
+
+
+@dataclasses.dataclass(frozen=True)
+class Setting:
+    """What a dataclass says about one of its fields."""
+
+    name: str
+    type: type
+    default: Any
+    choices: tuple[Any, ...]
+    option: Option
+
+    def parse(self, value: Any) -> Any:
+        """The value, typed on a command line or passed from Python, as this setting's type."""
+        if self.choices:
+            for choice in self.choices:
+                if str(choice).lower() == str(value).lower():
+                    return choice
+            raise unknown_name(f"--{self.name}", str(value), map(str, self.choices))
+        if self.type is bool:
+            if str(value).lower() not in ("true", "yes", "1", "false", "no", "0"):
+                raise DiffDyGError(f"--{self.name} takes true or false, not {value!r}.")
+            return str(value).lower() in ("true", "yes", "1")
+        try:
+            # Through str(), so that 2.5 is refused as an integer and not cut to 2.
+            parsed = self.type(str(value))
+        except ValueError:
+            kind = "a whole number" if self.type is int else "a number"
+            raise DiffDyGError(f"--{self.name} takes {kind}, not {value!r}.") from None
+        low, high = self.option.minimum, self.option.below
+        if isinstance(parsed, numbers.Real) and not (math.isfinite(parsed) and low <= float(parsed) < high):
+            limits = [f"at least {low:g}"] * math.isfinite(low) + [f"below {high:g}"] * math.isfinite(high)
+            raise DiffDyGError(f"--{self.name} must be {' and '.join(limits) or 'finite'}, not {value}.")
+        return parsed
+
+
+def settings_of(config_class: type) -> dict[str, Setting]:
+    """The settings that a dataclass declares, by name."""
+    hints = get_type_hints(config_class, include_extras=True)
+    settings = {}
+    for field in dataclasses.fields(config_class):
+        hint, option = hints[field.name], Option()
+        if get_origin(hint) is Annotated:
+            hint, option = get_args(hint)[:2]
+        choices = get_args(hint) if get_origin(hint) is Literal else ()
+        kind = type(choices[0]) if choices else hint
+        if kind not in (bool, int, float, str) or field.default is dataclasses.MISSING:
+            raise DiffDyGError(
+                f"{config_class.__name__}.{field.name} needs a default and one of the types bool, int, float, str "
+                "or Literal, so that it can be a flag."
+            )
+        settings[field.name] = Setting(field.name, kind, field.default, choices, option)
+    return settings
+
+
+def parse_known(config_class: type, values: dict[str, Any]) -> dict[str, Any]:
+    """Those of the values that are fields of the dataclass, checked and typed."""
+    settings = settings_of(config_class)
+    return {name: settings[name].parse(value) for name, value in values.items() if name in settings}

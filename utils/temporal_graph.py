@@ -1,0 +1,228 @@
+"""The view of the past that models read: every look-up takes a time and returns only what came strictly before."""
+
+from collections.abc import Callable, Hashable
+from functools import partial
+from typing import Any, Literal, NamedTuple, TypeVar
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from utils.event_index import EventIndex, SortedRun, Span
+from utils.events import Events, pair_key
+from utils.hashing import below, derive_seed, mix, time_bits
+
+Strategy = Literal["recent", "uniform", "time_interval_aware"]
+Grouping = Literal["node", "partner", "pair"]
+T = TypeVar("T")
+
+EVALUATION_EPOCH = -1
+
+
+class Neighbors(NamedTuple):
+    """Slots of history, [..., K] each. An empty slot is all zeros."""
+
+    node: Tensor
+    edge: Tensor
+    time: Tensor
+
+    @property
+    def valid(self) -> Tensor:
+        return self.node > 0
+
+    def map(self, function: Callable[[Tensor], Tensor]) -> "Neighbors":
+        return Neighbors(function(self.node), function(self.edge), function(self.time))
+
+    def keep(self, mask: Tensor) -> "Neighbors":
+        """The same slots, emptied outside the mask."""
+        return self.map(lambda field: torch.where(mask, field, 0))
+
+    def gather(self, slots: Tensor) -> "Neighbors":
+        return self.map(lambda field: field.gather(-1, slots))
+
+    @staticmethod
+    def join(parts: list["Neighbors"], dim: int = -1) -> "Neighbors":
+        return Neighbors(*(torch.cat([part[field] for part in parts], dim) for field in range(3)))
+
+    @staticmethod
+    def root(nodes: Tensor, time: Tensor) -> "Neighbors":
+        """One slot that holds the node itself, at the query's time and with no edge."""
+        return Neighbors(nodes[..., None], torch.zeros_like(nodes)[..., None], time[..., None])
+
+
+class _Growing:
+    """Rows that can be appended to in amortised constant time."""
+
+    def __init__(self, rows: Tensor) -> None:
+        self._storage = self.rows = rows
+
+    def append(self, rows: Tensor) -> None:
+        size, needed = len(self.rows), len(self.rows) + len(rows)
+        if needed > len(self._storage):
+            self._storage = self.rows.new_empty(needed * 3 // 2, *self.rows.shape[1:])
+            self._storage[:size] = self.rows
+        self._storage[size:needed] = rows
+        self.rows = self._storage[:needed]
+
+
+class TemporalGraph:
+    """Events, their features, and indexes over them.
+
+    Event number p (from 1) has two entries: 2p under its source and 2p + 1 under its destination. Entries 0 and 1
+    are padding. Feature tables leave out trailing columns that are all zero, so they may be 0 wide.
+    """
+
+    def __init__(self, events: Events, node_features: Tensor, edge_features: Tensor) -> None:
+        self._ends = _Growing(F.pad(torch.stack([events.src, events.dst], 1), (0, 0, 1, 0)))
+        self._time = _Growing(F.pad(events.time, (1, 0)))
+        self._edge = _Growing(F.pad(events.edge, (1, 0)))
+        self._node_features, self._edge_features = _Growing(node_features), _Growing(edge_features)
+        self._indexes: dict[Grouping, EventIndex] = {}
+        self._derived: dict[Hashable, Any] = {}
+        self._salt = torch.zeros((), dtype=torch.long, device=events.src.device)
+        self.reseed(0)
+
+    @staticmethod
+    def without_features(events: Events) -> "TemporalGraph":
+        nothing = torch.empty(0, 0, device=events.src.device)
+        return TemporalGraph(events, nothing, nothing)
+
+    def __len__(self) -> int:
+        return self._time.rows.shape[0] - 1
+
+    @property
+    def events(self) -> Events:
+        """Every event, later ones too. For building tables that are read as of a time; never for a score itself."""
+        return Events(self._ends.rows[1:, 0], self._ends.rows[1:, 1], self._time.rows[1:], self._edge.rows[1:])
+
+    @property
+    def node_features(self) -> Tensor:
+        return self._node_features.rows
+
+    @property
+    def edge_features(self) -> Tensor:
+        return self._edge_features.rows
+
+    def reseed(self, seed: int, epoch: int = EVALUATION_EPOCH) -> None:
+        self._salt.fill_(derive_seed(seed, epoch))  # in place: a CUDA graph holds its address
+
+    def append(self, events: Events, edge_features: Tensor | None = None) -> None:
+        """Add events no older than the last one, and their feature rows. Indexes catch up at the next look-up."""
+        self._ends.append(torch.stack([events.src, events.dst], 1))
+        self._time.append(events.time)
+        self._edge.append(events.edge)
+        if edge_features is not None:
+            wider = edge_features.shape[1] - self.edge_features.shape[1]
+            if wider > 0:
+                self._edge_features = _Growing(F.pad(self.edge_features, (0, wider)))
+            self._edge_features.append(F.pad(edge_features, (0, max(-wider, 0))))
+        self._derived.clear()
+
+    def add_nodes(self, count: int) -> None:
+        """Make room for nodes without features."""
+        self._node_features.append(self.node_features.new_zeros(count, self.node_features.shape[1]))
+
+    def derived(self, name: Hashable, build: Callable[["TemporalGraph"], T]) -> T:
+        """A table computed from the whole graph, kept until events are added."""
+        if name not in self._derived:
+            self._derived[name] = build(self)
+        table: T = self._derived[name]
+        return table
+
+    def count_before(self, time: Tensor) -> Tensor:
+        """How many events came strictly before each time."""
+        return torch.searchsorted(self._time.rows[1:], time.contiguous())
+
+    def cutoff(self, time: Tensor) -> Tensor:
+        """The first entry that a query at this time must not see."""
+        return 2 * self.count_before(time) + 2
+
+    def find(self, grouping: Grouping, keys: Tensor, cutoff: Tensor) -> Span:
+        return self._index(grouping).find(keys, cutoff)
+
+    def history(self, nodes: Tensor, time: Tensor) -> Span:
+        """Each node's entries before the time. A self-loop counts twice."""
+        return self.find("node", nodes, self.cutoff(time))
+
+    def shared_history(self, nodes: Tensor, partners: Tensor, time: Tensor) -> Span:
+        """The part of each node's history in which it met the partner, in either direction."""
+        return self.find("partner", pair_key(nodes, partners), self.cutoff(time))
+
+    def pair_history(self, src: Tensor, dst: Tensor, time: Tensor) -> Span:
+        """The events from a source to a destination before the time."""
+        return self.find("pair", pair_key(src, dst), self.cutoff(time))
+
+    def read(self, entries: Tensor) -> Neighbors:
+        event = entries >> 1
+        return Neighbors(self.other_end(entries), self._edge.rows[event], self._time.rows[event])
+
+    def other_end(self, entries: Tensor) -> Tensor:
+        return self._ends.rows.view(-1)[entries ^ 1]
+
+    def neighbors(
+        self,
+        nodes: Tensor,
+        time: Tensor,
+        count: int,
+        strategy: Strategy = "recent",
+        *,
+        hop: int = 0,
+        time_scaling_factor: float = 1e-6,
+    ) -> Neighbors:
+        """`count` slots of each node's history, oldest first and padded on the left.
+
+        The random strategies draw with replacement, from a hash of (seed, epoch, node, time, hop, slot).
+        """
+        if strategy == "recent":
+            return self.read(self.history(nodes, time).latest(count))
+        slots = torch.arange(count, device=nodes.device)
+        bits = mix(mix(self._salt, nodes, time_bits(time), hop)[..., None], slots)
+        if strategy == "uniform":
+            history = self.history(nodes, time)
+            ranks = below(bits, history.size.clamp(min=1)[..., None])
+        else:
+            total = self.derived((strategy, time_scaling_factor), partial(_cumulative_weights, time_scaling_factor))
+            history = self.history(nodes, time)
+            _, start, size = history.parts[0]  # building the weights merged the index into one run
+            low, high = total[start][..., None], total[start + size][..., None]
+            drawn = low + below(bits, (high - low).clamp(min=1))
+            ranks = torch.searchsorted(total, drawn, right=True) - 1 - start[..., None]
+        return self.read(history.at(ranks.sort(-1).values))
+
+    def merged_histories(self) -> SortedRun:
+        index = self._index("node")
+        index.extend(len(self), merge=True)
+        return index.runs[0]
+
+    def _index(self, grouping: Grouping) -> EventIndex:
+        if grouping not in self._indexes:
+            # The reader holds the endpoints and not the graph, so that a dropped graph is freed at once.
+            self._indexes[grouping] = EventIndex(partial(_grouped_entries, self._ends, grouping), len(self))
+        index = self._indexes[grouping]
+        if index.size < self._time.rows.shape[0] - 1:
+            index.extend(len(self))
+        return index
+
+
+def _grouped_entries(endpoints: _Growing, grouping: Grouping, first: int, end: int) -> tuple[Tensor, Tensor]:
+    ends = endpoints.rows[first + 1 : end + 1]
+    entries = torch.arange(2 * first + 2, 2 * end + 2, device=ends.device)
+    if grouping == "pair":
+        return pair_key(ends[:, 0], ends[:, 1]), entries[::2]
+    return (ends if grouping == "node" else pair_key(ends, ends.flip(1))).flatten(), entries
+
+
+def _cumulative_weights(scale: float, graph: TemporalGraph) -> Tensor:
+    """Running totals of DyGLib's weights exp(s), where s = exp(αt) / Σ exp(αt') over the node's entries so far."""
+    run = graph.merged_histories()
+    places = torch.arange(2 * len(graph), device=run.keys.device)
+    first = run.starts[run.keys[:-1] >> 32]
+    time = graph.read(run.entries(places)).time
+    exponent, rank = scale * (time - time[first]), places - first
+    # A doubling scan: unlike a shift by the node's last event, it lets no later time into an entry's weight.
+    log_sum = exponent
+    for power in range(int(rank.max()).bit_length() if len(graph) else 0):
+        log_sum = torch.where(rank >= 2**power, torch.logaddexp(log_sum, log_sum.roll(2**power)), log_sum)
+    # Whole numbers add exactly, so other nodes' events cannot move a draw by rounding.
+    weights = ((exponent - log_sum).exp().exp() * 2**20).round().long()
+    return F.pad(weights.cumsum(0), (1, 0))
