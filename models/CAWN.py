@@ -10,7 +10,7 @@ from torch.nn import functional as F
 
 from models.base import DataShape, PairEncoder
 from models.flags import DropoutRate, NeighborStrategy, NumHeads, NumNeighbors, TimeScaling, TimeWidth
-from models.layers.basic import Part, linear_over, mlp
+from models.layers.basic import Linear, Part, linear_over, mlp
 from models.layers.blocks import PostNormBlock
 from models.layers.sequences import partner
 from models.layers.time_encoding import TimeEncoder
@@ -93,7 +93,7 @@ class CAWN(PairEncoder):
         self.time_encoder = TimeEncoder(config.time_feat_dim)
         self.position_encoder = mlp(config.walk_length + 1, position, position)
         self.feature_lstm, self.position_lstm = WalkLSTM(step), WalkLSTM(position)
-        self.projection = nn.Linear(2 * (step // 2 + position // 2), width)
+        self.projection = Linear(2 * (step // 2 + position // 2), width)
         self.block = PostNormBlock(width, heads, config.dropout)
         self.output = nn.Linear(width, data.embed_dim)
 
@@ -102,7 +102,7 @@ class CAWN(PairEncoder):
         strategy, scale = config.sample_neighbor_strategy, config.time_scaling_factor
         tree = sample_tree(past, roots, time, config.num_neighbors, config.walk_length, strategy, scale)
         layout = Layout(*tree[-1].node.shape)
-        return self.output.forward(layout.mean(self.block(self._walks(past, tree, time).float(), layout))).chunk(2)
+        return self.output.forward(layout.mean(self.block(self._walks(past, tree, time), layout))).chunk(2)
 
     def _walks(self, past: TemporalGraph, tree: list[Neighbors], time: Tensor) -> Tensor:
         """One row per walk. Walks that begin alike share their first steps, and a repeated draw is computed once."""

@@ -12,7 +12,8 @@ from torch import Tensor, nn
 
 from models.base import DataShape, PairEncoder, Stateful
 from models.flags import ChannelWidth, DropoutRate, NumLayers, SequenceLength, TimeWidth
-from models.layers.basic import Dropout, FeatureLinear
+from models.layers.basic import FeatureLinear, Linear, join_channels
+from models.layers.dropout import Dropout
 from models.layers.sequences import partner
 from models.layers.time_encoding import TimeEncoder
 from models.registry import register
@@ -58,7 +59,7 @@ class CNEN(Stateful, PairEncoder):
             FeatureLinear(inputs, channel) for inputs in (data.node_dim, data.edge_dim, config.time_feat_dim, 5)
         )
         self.layers = nn.ModuleList(
-            nn.Sequential(nn.Linear(width, width), nn.ReLU(), Dropout(config.dropout), nn.LayerNorm(width))
+            nn.Sequential(Linear(width, width), nn.ReLU(), Dropout(config.dropout), nn.LayerNorm(width))
             for _ in range(config.num_layers)
         )
         self.output = nn.Linear(width, data.embed_dim)
@@ -78,7 +79,7 @@ class CNEN(Stateful, PairEncoder):
             self.time_channel(self.time_encoder(time[:, None] - slots.time, slots.valid)),
             self.structure_channel(torch.stack(structure, -1).float()),
         ]
-        x = torch.cat(channels, -1)
+        x = join_channels(channels)
         for layer in self.layers:
             x = layer(x)
         return self.output.forward(x.mean(1)).chunk(2)

@@ -17,7 +17,9 @@ from torch.nn import functional as F
 from models.base import DataShape
 from models.flags import ChannelWidth, DropoutRate, NumHeads, NumLayers, NumNeighbors, TimeWidth
 from models.layers.attention import Attention
-from models.layers.basic import CountEncoder, Dropout, FeatureLinear, sum_of_rows
+from models.layers.basic import CountEncoder, FeatureLinear, Linear, join_channels, linear, sum_of_rows
+from models.layers.dropout import Dropout
+from models.layers.rms_norm import unit_rms
 from models.layers.sequences import SequenceEncoder, co_occurrence
 from models.layers.time_encoding import TimeEncoder
 from models.registry import register
@@ -61,20 +63,16 @@ class Block(nn.Module):
             rope=config.rope,
             bias=False,
         )
-        self.attention_norm, self.feed_forward_norm = RMSNorm(width), RMSNorm(width)
+        self.attention_gain, self.feed_forward_gain = (nn.Parameter(torch.ones(width)) for _ in range(2))  # RMSNorm's
         self.gate, self.up = (nn.Linear(width, config.feed_forward_dim, bias=False) for _ in range(2))
-        self.down = nn.Linear(config.feed_forward_dim, width, bias=False)
+        self.down = Linear(config.feed_forward_dim, width, bias=False)
         self.dropout = Dropout(config.dropout)
 
     def forward(self, z: Tensor, layout: Layout) -> Tensor:
-        z = z + self.dropout(self.attention(self.attention_norm(z), layout))
-        y = self.feed_forward_norm(z)
-        return z + self.dropout.forward(self.down(F.silu(self.gate(y)) * self.up(y)))
-
-
-class RMSNorm(nn.RMSNorm):
-    def __init__(self, width: int) -> None:
-        super().__init__(width, eps=1e-6)
+        z = self.dropout(self.attention(unit_rms(z), layout, gain=self.attention_gain), residual=z)
+        y = unit_rms(z)
+        gate, up = (linear(y, layer.weight * self.feed_forward_gain) for layer in (self.gate, self.up))
+        return self.dropout.forward(self.down(F.silu(gate) * up), residual=z)
 
 
 @register("DiffDyG", DiffDyGConfig, defaults=DEFAULTS)
@@ -107,7 +105,7 @@ class DiffDyG(SequenceEncoder):
     def encode(self, past: TemporalGraph, slots: Neighbors, roots: Tensor, time: Tensor) -> tuple[Tensor, ...]:
         own, shared = co_occurrence(slots.node)
         # A sequence meets its partner only through the shared counts, so most sources are encoded once.
-        distinct = Distinct(roots, time, slots.edge, shared)
+        distinct = Distinct(roots, time, slots.edge, shared, exact=True)
         slots, time, own, shared = slots.map(distinct.pick), *map(distinct.pick, (time, own, shared))
         layout = Layout.of(slots.valid)
         z = self.tokens(past, layout, slots, time, own, shared)
@@ -130,4 +128,4 @@ class DiffDyG(SequenceEncoder):
         ]
         if self.hop_channel is not None:
             channels.append(self.hop_channel(hop[:, None].float()))
-        return torch.cat([channel.float() for channel in channels], -1)
+        return join_channels(channels)

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from models.base import DataShape
 from models.flags import ChannelWidth, DropoutRate, NumHeads, NumLayers, PatchSize, SequenceLength, TimeWidth
 from models.layers.attention import AttentionMaps
-from models.layers.basic import CountEncoder
+from models.layers.basic import CountEncoder, join_channels
 from models.layers.blocks import PreNormBlock
 from models.layers.sequences import AttentionView, PatchLinear, SequenceEncoder, by_pair, co_occurrence, pad_to_patches
 from models.layers.time_encoding import TimeEncoder
@@ -74,7 +74,7 @@ class DyGFormer(SequenceEncoder):
             self.time_channel(self.time_encoder(distinct.pick(time)[:, None] - own.time, own.valid)),
         ]
         code = self.count_encoder.add_up(torch.stack(co_occurrence(slots.node), -1), slots.node.shape[1])
-        x = torch.cat([distinct.spread(torch.cat(channels, -1)).float(), self.count_channel(code).float()], -1)
+        x = join_channels([distinct.spread(join_channels(channels)), self.count_channel(code)])
 
         x = by_pair(x).flatten(1, 2)
         layout = Layout(x.shape[0], x.shape[1])

@@ -60,4 +60,4 @@ class GraphMixer(NodeEncoder):
             wide = self._sample(past, nodes, time, self.config.time_gap, hop=1)
             total = F.embedding_bag(wide.node, past.node_features, mode="sum", padding_idx=0)
             features = features + total / (wide.valid.sum(1, keepdim=True).clamp(min=1) * self.config.time_gap)
-        return self.output.forward(self.blocks(rows.float()).mean(1), features)
+        return self.output.forward(self.blocks(rows).mean(1), features)

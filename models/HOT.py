@@ -15,7 +15,7 @@ from models.base import DataShape
 from models.DyGFormer import PATCH_SIZES
 from models.flags import ChannelWidth, NumHeads, NumLayers, PatchSize, TimeWidth
 from models.layers.attention import AttentionMaps
-from models.layers.basic import CountEncoder, sum_of_rows
+from models.layers.basic import CountEncoder, join_channels, sum_of_rows
 from models.layers.block_recurrent import BlockRecurrentTransformer
 from models.layers.sequences import AttentionView, PatchLinear, SequenceEncoder, co_occurrence, pad_to_patches
 from models.layers.time_encoding import PairedTimeEncoder
@@ -87,7 +87,7 @@ class HOT(SequenceEncoder):
             self.time_channel(self.time_encoder(time[:, None] - slots.time, slots.valid)),
             self.count_channel(sum_of_rows(table, counts)),
         ]
-        return torch.cat(torch.cat(channels, -1).float().chunk(2), -1)
+        return torch.cat(join_channels(channels).chunk(2), -1)
 
     def encode(self, past: TemporalGraph, slots: Neighbors, roots: Tensor, time: Tensor) -> tuple[Tensor, ...]:
         tokens, _ = self.network(self._tokens(past, slots, time))

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from models.base import DataShape
 from models.flags import DropoutRate, TimeWidth
-from models.layers.basic import Dropout
+from models.layers.dropout import Dropout
 from models.layers.memory import MemoryModel
 from models.registry import register
 from utils.temporal_graph import TemporalGraph

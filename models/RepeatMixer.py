@@ -86,7 +86,7 @@ class RepeatMixer(PairEncoder):
         bias = F.linear(torch.stack([torch.cat(side) for side in markers]), layer.weight[:, split:], layer.bias)
         edges = past.edge_features[slots.edge], self.data.edge_dim
         gaps = self.time_encoder(time[:, None] - slots.time, slots.valid), self.config.time_feat_dim
-        rows = linear_over(layer.weight[:, :split], None, edges, gaps).float()
+        rows = linear_over(layer.weight[:, :split], None, edges, gaps)
         return (rows.unflatten(0, (2, -1)) + bias[:, None, None]).flatten(0, 1)
 
 

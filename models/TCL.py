@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from models.base import DataShape
 from models.flags import DropoutRate, NeighborStrategy, NumHeads, NumLayers, NumNeighbors, TimeScaling, TimeWidth
-from models.layers.basic import FeatureLinear
+from models.layers.basic import FeatureLinear, working_precision
 from models.layers.blocks import PostNormBlock
 from models.layers.sequences import SequenceEncoder, partner
 from models.layers.time_encoding import TimeEncoder
@@ -57,14 +57,14 @@ class TCL(SequenceEncoder):
 
     def encode(self, past: TemporalGraph, slots: Neighbors, roots: Tensor, time: Tensor) -> tuple[Tensor, ...]:
         # Up to the first cross step a sequence does not know its partner.
-        distinct = Distinct(roots, time, slots.edge)
+        distinct = Distinct(roots, time, slots.edge, exact=True)
         own = slots.map(distinct.pick)
         alone = Layout.of(own.valid)
         x = (
             self.node_channel(past.node_features[alone.pack(own.node)])
             + self.edge_channel(past.edge_features[alone.pack(own.edge)])
             + self.time_channel(self.time_encoder(alone.pack(distinct.pick(time)[:, None] - own.time)))
-            + alone.pack(self.position.weight.expand(own.node.shape[0], -1, -1))
+            + alone.pack(working_precision(self.position.weight).expand(own.node.shape[0], -1, -1))
         )
         dense = distinct.spread(alone.unpack(self.blocks[0](x, alone)))
 

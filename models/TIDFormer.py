@@ -77,7 +77,7 @@ class TIDFormer(SequenceEncoder):
         for block in self.blocks:
             x = block(x, layout)
         with full_precision(x):
-            x = layout.unpack(x)
+            x = layout.unpack(x).float()
             z_u, z_v = (self.token_weight(x) * x).sum(1).chunk(2)
             # Two linear maps in a row, composed so that no slot is widened in between.
             halves = self.pair_channel.weight.chunk(2, 1)
@@ -126,4 +126,4 @@ class TIDFormer(SequenceEncoder):
             bias = self.reduce(torch.cat([channel.bias for channel in channels]))
         inputs = [past.node_features[slots.node], past.edge_features[slots.edge], self.time_encoder(gaps, valid), code]
         inputs.append((torch.stack(scalars, -1) * valid[..., None]).float())
-        return linear_over(torch.cat(columns, 1), bias, *((x, x.shape[-1]) for x in inputs)).float()
+        return linear_over(torch.cat(columns, 1), bias, *((x, x.shape[-1]) for x in inputs))

@@ -125,7 +125,7 @@ class TPNet(Stateful, PairEncoder):
         relative = self._pair_features(*torch.broadcast_tensors(slots.node[..., None], ends)).flatten(2)
         timing = self.time_encoder(gaps.clamp(min=0).log1p())
         x = self.projection(past.node_features[slots.node], timing, past.edge_features[slots.edge], relative)
-        return *self.blocks(self.projection_out(x.relu()).float()).mean(1).chunk(2), self._pair_features(src, dst)
+        return *self.blocks(self.projection_out(x.relu())).mean(1).chunk(2), self._pair_features(src, dst)
 
     def observe(self, past: TemporalGraph, events: Events) -> None:
         nodes, time = torch.cat([events.src, events.dst]), self._retime(past, events.time).repeat(2)

@@ -1,13 +1,15 @@
 """Softmax and differential attention in one layer, with grouped queries and rotary positions."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from models.layers.basic import dropout
+from models.layers.basic import linear
+from models.layers.dropout import dropout
+from models.layers.rotary import rotary
 from utils.errors import DiffDyGError
 from utils.sharing import Layout, shapes_are_fixed
 
@@ -31,37 +33,6 @@ class AttentionMaps(NamedTuple):
     @property
     def signed(self) -> Tensor:
         return self.first if self.second is None else self.first - self.second
-
-
-def _rotate(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
-    half = sin.shape[-1]
-    out = x * cos
-    out[..., :half].addcmul_(x[..., half : 2 * half], sin, value=-1)
-    out[..., half : 2 * half].addcmul_(x[..., :half], sin)
-    return out
-
-
-class _Rotation(torch.autograd.Function):
-    """The gradient is the opposite rotation, which is far cheaper than differentiating the slices."""
-
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
-        ctx.save_for_backward(cos, sin)
-        return _rotate(x, cos, sin)
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:  # type: ignore[override]
-        cos, sin = ctx.saved_tensors
-        return _rotate(grad, cos, -sin), None, None
-
-
-def rotary(x: Tensor, positions: Tensor) -> Tensor:
-    """Turn features i and i + width // 2 by position × 10000^(−i / (width // 2)). An odd last feature stays."""
-    half = x.shape[-1] // 2
-    angle = positions[..., None] * 10000 ** (-torch.arange(half, device=x.device) / max(half, 1))
-    cos = F.pad(torch.cat([angle, angle], -1), (0, x.shape[-1] % 2)).cos()
-    rotated: Tensor = _Rotation.apply(x, cos.to(x.dtype), angle.sin().to(x.dtype))  # type: ignore[no-untyped-call]
-    return rotated
 
 
 class Attention(nn.Module):
@@ -97,24 +68,26 @@ class Attention(nn.Module):
             nn.init.zeros_(self.qkv.bias)
             nn.init.zeros_(self.out.bias)
 
-    def forward(self, x: Tensor, layout: Layout, context: tuple[Tensor, Layout] | None = None) -> Tensor:
-        """Packed rows attend to their own sequence, or to the same sequence of the context."""
-        if context is None:
-            (q, k, v), valid = layout.unpack(self.qkv(x)).split(self.widths, -1), layout.valid
-        else:
-            sizes = [self.widths[0], 2 * self.widths[1]]
-            weights, biases = self.qkv.weight.split(sizes), self.qkv.bias.split(sizes)
-            q, valid = layout.unpack(F.linear(x, weights[0], biases[0])), context[1].valid
-            k, v = context[1].unpack(F.linear(context[0], weights[1], biases[1])).chunk(2, -1)
+    def forward(
+        self, x: Tensor, layout: Layout, context: tuple[Tensor, Layout] | None = None, gain: Tensor | None = None
+    ) -> Tensor:
+        """Packed rows attend to their own sequence, or to the same sequence of the context.
+
+        `gain` scales the input's features. Applying a norm's gain to the weights saves a pass over the tokens.
+        """
+        source, source_layout = context or (x, layout)
+        weights = (self.qkv.weight if gain is None else self.qkv.weight * gain).split(self.widths)
+        biases = [None] * 3 if self.qkv.bias is None else self.qkv.bias.split(self.widths)
+        width = self.head_dim // self.num_maps
         # Queries that share a key-value head are stacked along the length, so no key or value is copied.
-        q = q.unflatten(-1, (self.kv_heads, self.num_maps, self.group, -1)).permute(0, 2, 3, 4, 1, 5).contiguous()
-        k = k.unflatten(-1, (self.kv_heads, self.num_maps, -1)).permute(0, 2, 3, 1, 4).contiguous()
-        v = v.unflatten(-1, (self.kv_heads, -1)).transpose(1, 2)
+        q = layout.unpack_heads(linear(x, weights[0], biases[0]), width).unflatten(1, (self.kv_heads, self.num_maps, -1))
+        k = source_layout.unpack_heads(linear(source, weights[1], biases[1]), width).unflatten(1, (self.kv_heads, -1))
+        v = source_layout.unpack_heads(linear(source, weights[2], biases[2]), self.head_dim)
         if self.rope:
             q, k = (rotary(side, torch.arange(side.shape[-2], device=x.device)) for side in (q, k))
         fused = self.recorded is None and (shapes_are_fixed(x) or k.shape[-2] >= _FUSED_FROM_KEYS)
-        mixed = (self._fused if fused else self._explicit)(q.flatten(3, 4), k, v, valid)
-        return self.out.forward(layout.pack(mixed.unflatten(2, (self.group, -1)).permute(0, 3, 1, 2, 4).flatten(2)))
+        mixed = (self._fused if fused else self._explicit)(q.flatten(3, 4), k, v, source_layout.valid)
+        return linear(layout.pack_heads(mixed.unflatten(2, (self.group, -1)).flatten(1, 2)), self.out.weight, self.out.bias)
 
     def _combine(self, per_map: Tensor) -> Tensor:
         if self.lambda_ is None:
@@ -123,12 +96,10 @@ class Attention(nn.Module):
         return first - self.lambda_ * second
 
     def _explicit(self, q: Tensor, k: Tensor, v: Tensor, valid: Tensor | None) -> Tensor:
-        scores = (q @ k.transpose(-1, -2)) * q.shape[-1] ** -0.5
-        if valid is not None:
-            scores = scores + torch.where(valid, 0, -math.inf).to(scores.dtype)[:, None, None, None]
-        maps = scores.softmax(-1)
+        bias = q.new_zeros((), dtype=torch.float32) if valid is None else torch.where(valid, 0, -math.inf)[:, None, None, None]
+        maps = torch.add(bias, (q @ k.transpose(-1, -2)).float(), alpha=q.shape[-1] ** -0.5).softmax(-1)
         if self.recorded is not None:
-            first, *second = maps.float().unflatten(3, (self.group, -1)).transpose(2, 3).flatten(1, 2).unbind(2)
+            first, *second = maps.unflatten(3, (self.group, -1)).transpose(2, 3).flatten(1, 2).unbind(2)
             self.recorded.append(AttentionMaps(first, None if self.lambda_ is None else self.lambda_ * second[0]))
         return self._combine(dropout(maps, self.rate * self.training)) @ v
 

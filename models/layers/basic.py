@@ -1,12 +1,12 @@
-"""Dropout, linear maps that skip zero columns, small networks and the link decoder."""
+"""Linear maps that skip zero columns, small networks and the link decoder."""
 
 from collections.abc import Sequence
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from models.layers.dropout import Dropout
 from utils.runtime import full_precision
 from utils.sharing import Distinct, shapes_are_fixed, take_rows
 
@@ -14,25 +14,20 @@ from utils.sharing import Distinct, shapes_are_fixed, take_rows
 Part = tuple[Tensor, int]
 
 
-def dropout(x: Tensor, rate: float) -> Tensor:
-    if rate == 0:
-        return x
-    if shapes_are_fixed(x):
-        return F.dropout(x, rate)
-    # torch's CPU dropout draws its numbers one at a time, and costs as much as the matmul before it.
-    bits = np.random.SFC64(int(torch.randint(2**62, ()))).random_raw((x.numel() + 3) // 4)
-    draws = torch.from_numpy(bits.view(np.int16))[: x.numel()].view(x.shape)
-    keep = (draws >= min(round(rate * 2**16), 2**16 - 1) - 2**15).view(torch.uint8)
-    return x * keep.to(x.dtype).mul_(1 / (1 - rate))
+_CONVOLUTION_FROM_PRODUCTS = 2**26
 
 
-class Dropout(nn.Module):
-    def __init__(self, rate: float) -> None:
-        super().__init__()
-        self.rate = rate
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """F.linear. Large float32 products on the CPU go as 1 × 1 convolutions, whose library is a third faster on AMD."""
+    if shapes_are_fixed(x) or x.numel() * len(weight) < _CONVOLUTION_FROM_PRODUCTS or torch.is_autocast_enabled("cpu"):
+        return F.linear(x, weight, bias)
+    image = x.reshape(1, -1, 1, x.shape[-1]).permute(0, 3, 1, 2)
+    return F.conv2d(image, weight[:, :, None, None], bias).permute(0, 2, 3, 1).reshape(*x.shape[:-1], -1)
 
+
+class Linear(nn.Linear):
     def forward(self, x: Tensor) -> Tensor:
-        return dropout(x, self.rate if self.training else 0)
+        return linear(x, self.weight, self.bias)
 
 
 def used_columns(weight: Tensor, parts: Sequence[Part]) -> list[Tensor]:
@@ -46,10 +41,11 @@ def linear_over(weight: Tensor, bias: Tensor | None, *parts: Part) -> Tensor:
     used = [(part, columns) for (part, _), columns in zip(parts, used_columns(weight, parts), strict=True)]
     used = [(part, columns) for part, columns in used if part.shape[-1]]
     if not used:
-        return (weight.new_zeros(weight.shape[0]) if bias is None else bias).expand(*parts[0][0].shape[:-1], -1)
+        constant = weight.new_zeros(weight.shape[0]) if bias is None else bias
+        return working_precision(constant).expand(*parts[0][0].shape[:-1], -1)
     if len(used) == 1:
-        return F.linear(*used[0], bias)
-    return F.linear(torch.cat([part for part, _ in used], -1), torch.cat([columns for _, columns in used], -1), bias)
+        return linear(*used[0], bias)
+    return linear(join_channels([part for part, _ in used]), torch.cat([columns for _, columns in used], -1), bias)
 
 
 class FeatureLinear(nn.Linear):
@@ -63,6 +59,15 @@ class FeatureLinear(nn.Linear):
         return linear_over(self.weight, self.bias, *zip(blocks, self.widths, strict=True))
 
 
+def working_precision(x: Tensor) -> Tensor:
+    """x in autocast's type. Tokens stay in it between layers, since every cast is a pass over them."""
+    return x.to(torch.get_autocast_dtype(x.device.type)) if torch.is_autocast_enabled(x.device.type) else x
+
+
+def join_channels(channels: Sequence[Tensor]) -> Tensor:
+    return torch.cat([working_precision(channel) for channel in channels], -1)
+
+
 def mlp(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
     return nn.Sequential(nn.Linear(inputs, hidden), nn.ReLU(), nn.Linear(hidden, outputs))
 
@@ -70,11 +75,11 @@ def mlp(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
 class FeedForward(nn.Module):
     def __init__(self, width: int, hidden: int, activation: nn.Module, rate: float) -> None:
         super().__init__()
-        self.up, self.down = nn.Linear(width, hidden), nn.Linear(hidden, width)
+        self.up, self.down = Linear(width, hidden), Linear(hidden, width)
         self.activation, self.dropout = activation, Dropout(rate)
 
-    def forward(self, x: Tensor) -> Tensor:
-        return self.dropout.forward(self.down(self.dropout(self.activation(self.up(x)))))
+    def forward(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
+        return self.dropout.forward(self.down(self.dropout(self.activation(self.up(x)))), residual)
 
 
 class CountEncoder(nn.Module):

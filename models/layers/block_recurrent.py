@@ -6,12 +6,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from models.layers.attention import rotary
+from models.layers.basic import Linear
+from models.layers.rotary import rotary
 from utils.errors import DiffDyGError
 
 
 def _linear(inputs: int, outputs: int) -> nn.Linear:
-    return nn.Linear(inputs, outputs, bias=False)
+    return Linear(inputs, outputs, bias=False)
 
 
 def _norm(width: int) -> nn.LayerNorm:
@@ -21,7 +22,7 @@ def _norm(width: int) -> nn.LayerNorm:
 def _attend(q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None = None) -> tuple[Tensor, Tensor]:
     """Queries [..., L, heads, d] over one shared key and value head [..., K, d]: the output, and the map."""
     scores = (q.flatten(-3, -2) @ k.transpose(-1, -2)).unflatten(-2, q.shape[-3:-1]) * q.shape[-1] ** -0.5
-    weights = (scores if bias is None else scores + bias.to(scores.dtype)).softmax(-1)
+    weights = (scores.float() if bias is None else scores.float() + bias).softmax(-1)
     return (weights.flatten(-3, -2) @ v).unflatten(-2, q.shape[-3:-1]), weights
 
 
@@ -45,7 +46,7 @@ class _RecurrentState(nn.Module):
         self.norm, self.kv = _norm(width), _linear(width, 2 * head)
         self.read_query, self.own_query, self.block_query = (_linear(width, width) for _ in range(3))
         self.read_scales, self.own_scales, self.block_scales = (_UnitScales(head) for _ in range(3))
-        self.join, self.update = _linear(2 * width, width), nn.Linear(width, width)
+        self.join, self.update = _linear(2 * width, width), Linear(width, width)
 
     def forward(self, y: Tensor, k: Tensor, v: Tensor, blocks_per_segment: int) -> Tensor:
         """What each token [N, blocks, block, width] reads from the state that the blocks before it wrote."""
@@ -76,7 +77,8 @@ class _Layer(nn.Module):
         self.state = _RecurrentState(width, heads, states) if states else None
         self.scales = _UnitScales(head) if states else None
         self.out = _linear(2 * width if states else width, width)
-        self.feed_forward_norm, self.up, self.down = _norm(width), _linear(width, 2 * hidden), _linear(hidden, width)
+        self.feed_forward_norm, self.down = _norm(width), _linear(hidden, width)
+        self.up, self.gate = _linear(width, hidden), _linear(width, hidden)
 
     def forward(self, x: Tensor, block: int, blocks_per_segment: int) -> tuple[Tensor, Tensor]:
         """The new tokens [N, L, width], and the local maps [N, blocks, block, heads, 2 × block]."""
@@ -102,7 +104,7 @@ class _Layer(nn.Module):
         half = q.shape[-1] // 2
         base = (2 * torch.arange(half, device=x.device) + 0.8 * half) / (2.8 * half)
         decay = F.pad(base.repeat(2), (0, q.shape[-1] % 2), value=1.0) ** ((place[:, None] - block) / 512)
-        q = rotary(q, place[block:, None]) * decay[block:, None].to(q.dtype)
+        q = rotary(q, place[block:, None].expand(-1, self.heads)) * decay[block:, None].to(q.dtype)
         keys = rotary(keys, place) / decay.to(keys.dtype)
         visible = (place <= place[block:, None]) & ((place >= block) | (index > 0)[:, None, None])
         mixed, maps = _attend(q, keys, with_previous(v), torch.where(visible, 0, -math.inf)[:, :, None])
@@ -111,8 +113,8 @@ class _Layer(nn.Module):
         if self.state is not None:
             mixed = torch.cat([mixed, self.state(blocks(y), k, v, blocks_per_segment)], -1)
         x = x + self.out(mixed.flatten(1, 2)[:, :length])
-        a, b = self.up(self.feed_forward_norm(x)).chunk(2, -1)
-        return x + self.down(a * F.gelu(b)), maps
+        y = self.feed_forward_norm(x)
+        return x + self.down(self.up(y) * F.gelu(self.gate(y))), maps
 
 
 class BlockRecurrentTransformer(nn.Module):

@@ -3,7 +3,8 @@
 from torch import Tensor, nn
 
 from models.layers.attention import Attention
-from models.layers.basic import Dropout, FeedForward
+from models.layers.basic import FeedForward
+from models.layers.dropout import Dropout
 from utils.sharing import Layout
 
 
@@ -22,16 +23,16 @@ class PreNormBlock(_TransformerBlock):
     activation = nn.GELU
 
     def forward(self, x: Tensor, layout: Layout) -> Tensor:
-        x = x + self.dropout(self.attention(self.attention_norm(x), layout))
-        return x + self.feed_forward.forward(self.feed_forward_norm(x))
+        x = self.dropout(self.attention(self.attention_norm(x), layout), x)
+        return self.feed_forward.forward(self.feed_forward_norm(x), x)
 
 
 class PostNormBlock(_TransformerBlock):
     activation = nn.ReLU
 
     def forward(self, x: Tensor, layout: Layout, context: tuple[Tensor, Layout] | None = None) -> Tensor:
-        x = self.attention_norm(x + self.dropout(self.attention(x, layout, context)))
-        return self.feed_forward_norm.forward(x + self.feed_forward(x))
+        x = self.attention_norm(self.dropout(self.attention(x, layout, context), x))
+        return self.feed_forward_norm.forward(self.feed_forward(x, x))
 
 
 class MixerBlock(nn.Module):
@@ -43,7 +44,7 @@ class MixerBlock(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         x = x + self.token_mix(self.token_norm(x.transpose(1, 2))).transpose(1, 2)
-        return x + self.channel_mix.forward(self.channel_norm(x))
+        return self.channel_mix.forward(self.channel_norm(x), x)
 
 
 def mixer_stack(layers: int, tokens: int, width: int, rate: float) -> nn.Sequential:

@@ -9,7 +9,8 @@ from torch.nn import functional as F
 
 from models.base import DataShape
 from models.flags import DropoutRate, NeighborStrategy, NumHeads, NumLayers, NumNeighbors, TimeScaling, TimeWidth
-from models.layers.basic import Dropout, FeatureLinear, linear_over, used_columns
+from models.layers.basic import FeatureLinear, linear_over, used_columns
+from models.layers.dropout import Dropout
 from models.layers.time_encoding import TimeEncoder
 from utils.errors import DiffDyGError
 from utils.sharing import Distinct
@@ -63,7 +64,7 @@ class _Layer(nn.Module):
         mixed = torch.einsum("nhc,hdc->nhd", torch.cat([weights @ block for block in blocks], -1), value).flatten(1)
 
         residual = torch.cat([F.pad(own, (0, node_width - own.shape[-1])), now.expand(own.shape[0], -1)], -1)
-        return self.merge_out.forward(self.merge(self.norm(residual + self.dropout(self.out(mixed))), skip).relu())
+        return self.merge_out.forward(self.merge(self.norm(self.dropout(self.out(mixed), residual)), skip).relu())
 
 
 def _match(probe: Tensor, block: Tensor) -> Tensor:

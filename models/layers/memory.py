@@ -68,7 +68,7 @@ class MemoryModel(Stateful, NodeEncoder):
     def observe(self, past: TemporalGraph, events: Events) -> None:
         # Source-side messages are written first, so a destination-side one wins even if it is earlier.
         nodes = torch.cat([events.src, events.dst])
-        distinct = Distinct(nodes)
+        distinct = Distinct(nodes, exact=True)
         winner = distinct.pick(last_writer(nodes))
         nodes, partners = nodes[winner], torch.cat([events.dst, events.src])[winner]
         time, edge = events.time.repeat(2)[winner], events.edge.repeat(2)[winner]

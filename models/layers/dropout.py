@@ -1,0 +1,45 @@
+"""Dropout. torch's CPU version draws its numbers one at a time, and costs as much as the matmul before it."""
+
+from functools import lru_cache
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from utils.sharing import shapes_are_fixed
+
+_OFFSETS = 2**20
+
+
+@lru_cache(maxsize=4)
+def _tape(rate: float, dtype: torch.dtype) -> list[Tensor]:
+    return [torch.empty(0, dtype=dtype)]
+
+
+def _mask(like: Tensor, rate: float) -> Tensor:
+    """A window at a random place on one long tape of independent draws."""
+    tape, needed = _tape(rate, like.dtype), like.numel() + _OFFSETS
+    if len(tape[0]) < needed:
+        # A longer tape begins as the shorter one did, so masks do not depend on what ran before.
+        draws = np.random.default_rng(0).random(needed * 5 // 4, dtype=np.float32)
+        tape[0] = torch.from_numpy(draws).ge_(rate).div_(1 - rate).to(like.dtype)
+    start = int(torch.randint(_OFFSETS, ()))
+    return tape[0][start : start + like.numel()].view(like.shape)
+
+
+def dropout(x: Tensor, rate: float, residual: Tensor | None = None) -> Tensor:
+    """Inverted dropout of x, added to the residual if there is one."""
+    if rate and not shapes_are_fixed(x):
+        return x * _mask(x, rate) if residual is None else torch.addcmul(residual, x, _mask(x, rate))
+    x = F.dropout(x, rate) if rate else x
+    return x if residual is None else residual + x
+
+
+class Dropout(nn.Module):
+    def __init__(self, rate: float) -> None:
+        super().__init__()
+        self.rate = rate
+
+    def forward(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
+        return dropout(x, self.rate if self.training else 0, residual)
