@@ -88,13 +88,17 @@ class LinkEvaluation:
         kept = positive.numpy()[rows], negative.numpy()[rows]
         return {**paired_metrics(*kept, rows // EVALUATION_BATCH), "pooled": paired_metrics(*kept)}
 
+    def repeated(self, part: str, past: TemporalGraph) -> np.ndarray:
+        """Which events' pairs have occurred before, in the same direction."""
+        if part not in self._repeated:
+            events = self.events(part).to(past.node_features.device)
+            self._repeated[part] = (past.pair_history(events.src, events.dst, events.time).size > 0).cpu().numpy()
+        return self._repeated[part]
+
     def breakdown(self, case: Case, positive: Tensor, negative: Tensor, past: TemporalGraph) -> dict[str, Any]:
         """Pooled metrics for positives whose pair has or has not occurred before, and for slices of time."""
         events, rows = self.events(case[1]), self._rows(case)
-        if case[1] not in self._repeated:
-            moved = events.to(past.node_features.device)
-            self._repeated[case[1]] = (past.pair_history(moved.src, moved.dst, moved.time).size > 0).cpu().numpy()
-        repeated = self._repeated[case[1]][rows]
+        repeated = self.repeated(case[1], past)[rows]
 
         def pooled(some: np.ndarray) -> dict[str, Any]:
             metrics = paired_metrics(positive.numpy()[some], negative.numpy()[some]) if len(some) else {}

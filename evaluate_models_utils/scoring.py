@@ -1,9 +1,11 @@
 """Asking a model about many queries: in time order, in calls that fit memory, with its state kept behind them."""
 
+from array import array
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -25,15 +27,22 @@ class BlockFeed:
 
     def __init__(self, observe: Callable[[Events], None], device: torch.device, *parts: Events) -> None:
         self._observe, self.observed = observe, 0
-        self._blocks = [(moved, start) for part in parts for moved in [part.to(device)] for start in _starts(part)]
-        ends = [(torch.tensor(_starts(part), dtype=torch.long) + BLOCK).clamp(max=len(part)) for part in parts]
-        self._last_times = torch.cat([part.time[end - 1].cpu() for part, end in zip(parts, ends, strict=True)])
+        self._device = device
+        self._blocks: list[tuple[Events, int]] = []
+        self._last_times = array("d")
+        for part in parts:
+            self.append(part)
+
+    def append(self, part: Events) -> None:
+        moved, starts = part.to(self._device), range(0, len(part), BLOCK)
+        self._blocks += [(moved, start) for start in starts]
+        self._last_times.extend(part.time[[min(start + BLOCK, len(part)) - 1 for start in starts]].tolist())
 
     def __len__(self) -> int:
         return len(self._blocks)
 
     def visible(self, time: Tensor) -> Tensor:
-        return torch.searchsorted(self._last_times, time.contiguous())
+        return torch.from_numpy(np.searchsorted(self._last_times, time.numpy()))
 
     def visible_to_own_events(self, time: Tensor, same_time_visible: bool) -> Tensor:
         """For the rows of a one-part stream. The published protocol shows each all earlier blocks, whatever their time."""
@@ -47,10 +56,6 @@ class BlockFeed:
 
     def finish(self) -> None:
         self.advance(len(self))
-
-
-def _starts(part: Events) -> range:
-    return range(0, len(part), BLOCK)
 
 
 @dataclass(frozen=True)

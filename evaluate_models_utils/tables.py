@@ -56,3 +56,21 @@ def link_table(results: Sequence[dict[str, Any]]) -> str:
 
 def _both(metrics: dict[str, float] | None) -> str:
     return f"{100 * metrics['average_precision']:.2f} / {100 * metrics['roc_auc']:.2f}" if metrics else ""
+
+
+def ranking_table(results: Sequence[dict[str, Any]]) -> str:
+    first = results[0]["ranking"]
+    names = [name for name in first["metrics"]["all"] if name != "events"]
+    rows = [
+        [subset.replace("_", " "), f"{metrics['events']:,}"]
+        + [mean_and_spread([result["ranking"]["metrics"][subset][name] for result in results]) for name in names]
+        for subset, metrics in first["metrics"].items()
+    ]
+    what = f"{first['split']} ranking in percent, against up to {first['most_negatives']:,} negatives"
+    return f"{title(results, what)}\n{plain_table(rows, ['', 'events', 'MRR', *map(str.title, names[1:])])}"
+
+
+def node_table(results: Sequence[dict[str, Any]]) -> str:
+    parts = results[0]["metrics"]
+    rows = [[part, mean_and_spread([result["metrics"][part]["roc_auc"] for result in results])] for part in parts]
+    return f"{title(results, 'node classification in percent')}\n{plain_table(rows, ['', 'AUC'])}"

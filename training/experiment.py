@@ -3,7 +3,6 @@
 import dataclasses
 import hashlib
 import json
-import os
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from functools import cached_property
@@ -61,10 +60,6 @@ def check_flags(flags: Flags, spec: ModelSpec, *groups: type, unused: Iterable[s
         idle.add("synthetic_drift")
     if ignored := [f"--{name}" for name in flags if name in idle]:
         note(f"Unused by {spec.name} here, and ignored: {', '.join(ignored)}")
-
-
-def data_folder(selection: Selection) -> Path:
-    return Path(selection.data_dir or os.environ.get("DIFFDYG_DATA") or "processed_data").expanduser()
 
 
 def protocol_for(spec: ModelSpec, dataset_name: str, flags: Flags) -> Protocol:
@@ -129,7 +124,7 @@ class Experiment:
         """Settings resolve as the dataclass's defaults < the model's defaults < its tuned table < typed flags."""
         selection, trainable = build(Selection, flags), spec.model_class.trainable
         name = dataset.name if dataset else selection.dataset_name
-        protocol, output_dir = protocol_for(spec, name, flags), Path(selection.output_dir).expanduser()
+        protocol, output_dir = protocol_for(spec, name, flags), selection.output_folder
         preset = spec.preset(name, selection.load_best_configs)
         config, training = build(spec.config_class, preset, flags), build(Training, preset, flags)
         config_for = {}
@@ -138,7 +133,9 @@ class Experiment:
             if other != config:
                 config_for[strategy] = other
         runtime = Runtime.choose(selection.gpu, selection.precision if trainable else "float32")
-        dataset = dataset or load_dataset(name, data_folder(selection), output_dir, protocol.synthetic_drift)
+        dataset = dataset or load_dataset(name, selection.data_folder, output_dir, protocol.synthetic_drift)
+        if dataset.split_times and (protocol.val_ratio, protocol.test_ratio) != (Protocol.val_ratio, Protocol.test_ratio):
+            note(f"{name} has its own split times, so --val_ratio and --test_ratio do not move them.")
         data = Data(dataset, protocol, runtime.device)
         return Experiment(spec, config, training if trainable else None, data, runtime, output_dir, config_for)
 
@@ -159,6 +156,10 @@ class Experiment:
     def new_model(self, seed: int, config: Any = None) -> LinkPredictor:
         torch.manual_seed(seed)
         return self.spec.model_class(config or self.config, self.data.shape).to(self.runtime.device)
+
+    def in_float32(self) -> "Experiment":
+        """For results. In bfloat16, rounding can move a score with the size of the call that it is in."""
+        return dataclasses.replace(self, runtime=dataclasses.replace(self.runtime, precision="float32"))
 
     def scorer(self, model: LinkPredictor, seed: int) -> Scorer:
         """The model on the full graph, with the run's evaluation draws."""

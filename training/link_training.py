@@ -42,7 +42,7 @@ def train_link_prediction(flags: Flags, dataset: Dataset | None = None) -> tuple
 class LinkTrainer:
     def __init__(self, experiment: Experiment, runs: Runs, strategies: tuple[str, ...] = PUBLISHED_STRATEGIES) -> None:
         self.experiment, self.runs, self.strategies = experiment, runs, strategies
-        self.report, splits, runtime = LinkReport(experiment), experiment.data.splits, experiment.runtime
+        self.report, splits, runtime = LinkReport(experiment.in_float32()), experiment.data.splits, experiment.runtime
         note(
             f"{experiment.spec.name} on {experiment.data.dataset.name}: {len(splits.train):,} training, "
             f"{len(splits.validation):,} validation and {len(splits.test):,} test events; {runtime.device.type}, "
@@ -81,7 +81,8 @@ class LinkTrainer:
             task, interval = self.task(model, run.seed), self.runs.test_interval_epochs
             best, history = train_until_stopped(task, experiment.training, interval, run.folder, run.seed, run.log)
             load_into(model, best)
-            scorer, train_seconds = experiment.scorer(model, run.seed), sum(e["seconds"] for e in history.epochs)
+            scorer = self.report.experiment.scorer(model, run.seed)
+            train_seconds = sum(epoch["seconds"] for epoch in history.epochs)
 
         started = time.perf_counter()
         negatives = self.report.describe(scorer, run.seed, self.strategies, PARTS[2:], also_validate="random")

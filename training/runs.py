@@ -75,8 +75,13 @@ def exclusive(folder: Path) -> Iterator[None]:
         lock.release()
 
 
-def result_record(experiment: Experiment, run: Run, task: str, headline: dict[str, Any]) -> dict[str, Any]:
-    """DyGLib's keys, with four-decimal strings, followed by what identifies the result."""
+def result_record(
+    experiment: Experiment, run: Run, task: str, headline: dict[str, Any], trained: dict[str, Any] | None = None
+) -> dict[str, Any]:
+    """DyGLib's keys, with four-decimal strings, followed by what identifies the result.
+
+    `trained` holds a saved model's settings, when the experiment only scores it.
+    """
     names = ("average_precision", "roc_auc")
     return {
         **{
@@ -90,7 +95,8 @@ def result_record(experiment: Experiment, run: Run, task: str, headline: dict[st
         "seed": run.seed,
         "run": run.run_id,
         "same_time_visible": experiment.data.protocol.same_time_visible,
-        "settings": experiment.settings(),
+        "settings": trained or experiment.settings(),
+        "scoring_precision": experiment.runtime.precision if trained else "float32",
         "data": experiment.data.record(),
         "versions": {
             "diffdyg": VERSION,

@@ -5,11 +5,11 @@ from pathlib import Path
 
 from models.registry import ModelSpec, load_model_file
 from training.checkpoints import RECORD, TENSORS, Checkpoint
-from training.experiment import Experiment, Flags, build, chosen_model, data_folder, protocol_for
+from training.experiment import Experiment, Flags, build, chosen_model, protocol_for
 from training.runs import Run
 from training.settings import Protocol, Runs, Saved, Selection, Training
 from utils.catalog import load_dataset
-from utils.datasets import processed_files, read_dataset
+from utils.datasets import Dataset, processed_files, read_dataset
 from utils.errors import DiffDyGError
 from utils.files import check_name
 from utils.options import parse_known
@@ -25,7 +25,7 @@ class NotTrained(DiffDyGError):
 def _runs_folder(flags: Flags, spec: ModelSpec) -> Path:
     selection = build(Selection, flags)
     name = check_name("dataset", selection.dataset_name)
-    return Path(selection.output_dir).expanduser() / "saved_models" / spec.name / name
+    return selection.output_folder / "saved_models" / spec.name / name
 
 
 def matching_run(flags: Flags, spec: ModelSpec, fingerprint: str | None = None) -> dict[int, Checkpoint]:
@@ -83,24 +83,31 @@ def find_checkpoints(flags: Flags, one: bool = False) -> list[Checkpoint]:
     return [by_seed[seed] for seed in seeds]
 
 
-def experiment_of(checkpoint: Checkpoint, flags: Flags) -> Experiment:
-    """The checkpoint's own settings and data, with this command's folders, device and precision."""
-    record, selection = checkpoint.record, build(Selection, flags)
+def dataset_of(checkpoint: Checkpoint, selection: Selection) -> Dataset:
+    record = checkpoint.record
     name, recorded = record["dataset_name"], record["data"].get("folder")
-    own = {key: value for key, value in flags.items() if key in ("output_dir", "gpu", "precision")}
     if not selection.data_dir and recorded and processed_files(Path(recorded), name)[0].exists():
         dataset = read_dataset(Path(recorded), name)
     else:
         drift = record["settings"]["protocol"]["synthetic_drift"]
-        dataset = load_dataset(name, data_folder(selection), Path(selection.output_dir).expanduser(), drift)
+        dataset = load_dataset(name, selection.data_folder, selection.output_folder, drift)
     if dataset.fingerprint != record["data"]["fingerprint"]:
         raise DiffDyGError(
             f"{checkpoint.folder} was trained on another copy of {name} than the one in {dataset.folder}: the events "
             "or features differ. Point --data_dir at that copy, or train again."
         )
-    # A model trained in float32 stays there; one trained in bfloat16 moves only if this machine is slow at it.
-    precision = {"precision": "float32"} if record["settings"]["precision"] == "float32" else {}
-    return Experiment.from_flags(checkpoint.flags | precision | own, checkpoint.spec, dataset)
+    return dataset
+
+
+def experiment_of(checkpoint: Checkpoint, flags: Flags, dataset: Dataset | None = None) -> Experiment:
+    """The checkpoint's own settings and data, with this command's folders, device and precision."""
+    selection = build(Selection, flags)
+    own = {"output_dir": selection.output_dir, "gpu": selection.gpu, "precision": scoring_precision(selection)}
+    return Experiment.from_flags(checkpoint.flags | own, checkpoint.spec, dataset or dataset_of(checkpoint, selection))
+
+
+def scoring_precision(selection: Selection) -> str:
+    return "float32" if selection.precision == "auto" else selection.precision
 
 
 def run_of(checkpoint: Checkpoint, experiment: Experiment) -> Run:

@@ -1,6 +1,8 @@
 """The flags that do not belong to a model. This file imports no torch, so that --help is quick."""
 
+import os
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated, Literal
 
 from utils.options import Option
@@ -18,7 +20,21 @@ class Selection:
     load_best_configs: Annotated[bool, Option("start from the tuned settings; typed flags still win")] = False
     seed: Annotated[int, Option("the first seed", minimum=0, below=2**31)] = 0
     gpu: Annotated[int, Option("which GPU to use if there is one; -1 for the CPU", minimum=-1)] = 0
-    precision: Annotated[Literal["auto", "float32", "bfloat16"], Option("auto takes the faster one")] = "auto"
+    precision: Annotated[
+        Literal["auto", "float32", "bfloat16"], Option("auto trains in the faster one and scores in float32")
+    ] = "auto"
+
+    @property
+    def data_folder(self) -> Path:
+        return data_folder(self.data_dir)
+
+    @property
+    def output_folder(self) -> Path:
+        return Path(self.output_dir).expanduser()
+
+
+def data_folder(typed: str) -> Path:
+    return Path(typed or os.environ.get("DIFFDYG_DATA") or "processed_data").expanduser()
 
 
 @dataclass(frozen=True)
@@ -66,6 +82,28 @@ class Saved:
     """Which saved model to use."""
 
     checkpoint: Annotated[str, Option("a saved model's folder; unset, the latest run that fits the flags")] = ""
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """Ranking each event's destination among many."""
+
+    num_negatives: Annotated[str, Option("a number, all, or dataset for a TGB set's own; unset, no ranking")] = ""
+    hits_at: Annotated[str, Option("the k of Hits@k", many=True)] = "1 3 10"
+    ranking_split: Annotated[Literal["test", "validation"], Option("which events to rank")] = "test"
+    ranking_memory_mb: Annotated[int, Option("memory for the candidates held at once", minimum=1)] = 256
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    """The attention diagnosis."""
+
+    models: Annotated[str, Option("several models to compare, in place of --model_name", many=True)] = ""
+    datasets: Annotated[str, Option("several datasets, in place of --dataset_name", many=True)] = ""
+    mmd_model: Annotated[str, Option("the trained model whose embeddings give MMD; unset, each model's own")] = ""
+    history_size: Annotated[int, Option("latest events per end that can hold critical nodes", minimum=1)] = 20
+    max_events: Annotated[int, Option("most test events to use, in evenly spaced batches", minimum=1)] = 10_000
+    query: Annotated[int, Option("the test event to draw, from 0; -1 picks one with full histories", minimum=-1)] = -1
 
 
 RUN_FLAGS = (Selection, Protocol, Training, Runs)

@@ -75,3 +75,8 @@ def parse_known(config_class: type, values: dict[str, Any]) -> dict[str, Any]:
     """Those of the values that are fields of the dataclass, checked and typed."""
     settings = settings_of(config_class)
     return {name: settings[name].parse(value) for name, value in values.items() if name in settings}
+
+
+def words(value: str) -> list[str]:
+    """The items of a setting that takes several, whether typed with spaces or with commas between them."""
+    return value.replace(",", " ").split()

@@ -36,6 +36,11 @@ def split_times(time: Tensor, val_ratio: float, test_ratio: float) -> tuple[floa
 def split_events(dataset: Dataset, val_ratio: float, test_ratio: float, hold_out_nodes: bool = True) -> Splits:
     events = dataset.events
     times = dataset.split_times or split_times(events.time, val_ratio, test_ratio)
+    if times[0] < (dataset.description or {}).get("scaled_until", -np.inf):
+        raise DiffDyGError(
+            f"The features of {dataset.name} were scaled on events that these ratios would make validation events. "
+            "Import it again with the same --val_ratio and --test_ratio."
+        )
     val_start, test_start = np.searchsorted(events.time.numpy(), times, side="right")
     train, validation, test = events[:val_start], events[val_start:test_start], events[test_start:]
     for name, part in (("training", train), ("validation", validation), ("test", test)):
