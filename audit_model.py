@@ -1,6 +1,6 @@
 """Check that a model's scores depend on nothing but the query and earlier events. Exits with 1 if they do not.
 
-    python audit_model.py --model_name TGN --dataset_name synthetic
+python audit_model.py --model_name TGN --dataset_name synthetic
 """
 
 import sys

@@ -1,6 +1,6 @@
 """Measure a trained transformer's temporal shift, its reliance on critical nodes, and how its attention spreads.
 
-    python diagnose_attention.py --model_name DiffDyG --dataset_name synthetic
+python diagnose_attention.py --model_name DiffDyG --dataset_name synthetic
 """
 
 import sys

@@ -1,7 +1,7 @@
 """Score a trained model under other negatives, or by ranking. Its settings come from its checkpoint.
 
-    python evaluate_link_prediction.py --model_name DiffDyG --dataset_name synthetic --negative_sample_strategy filtered
-    python evaluate_link_prediction.py --model_name EdgeBank --dataset_name synthetic --num_negatives all
+python evaluate_link_prediction.py --model_name DiffDyG --dataset_name synthetic --negative_sample_strategy filtered
+python evaluate_link_prediction.py --model_name EdgeBank --dataset_name synthetic --num_negatives all
 """
 
 import sys

@@ -1,6 +1,6 @@
 """Score a trained node classifier.
 
-    python evaluate_node_classification.py --model_name GraphMixer --dataset_name synthetic
+python evaluate_node_classification.py --model_name GraphMixer --dataset_name synthetic
 """
 
 import sys

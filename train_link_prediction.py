@@ -1,6 +1,6 @@
 """Train a model to predict links, and score it under random, historical and inductive negatives.
 
-    python train_link_prediction.py --model_name DiffDyG --dataset_name synthetic --num_runs 1 --num_epochs 5
+python train_link_prediction.py --model_name DiffDyG --dataset_name synthetic --num_runs 1 --num_epochs 5
 """
 
 import sys

@@ -1,6 +1,6 @@
 """Train a classifier of each event's source on a frozen link-prediction model, which is trained first if missing.
 
-    python train_node_classification.py --model_name GraphMixer --dataset_name synthetic --num_runs 1 --num_epochs 10
+python train_node_classification.py --model_name GraphMixer --dataset_name synthetic --num_runs 1 --num_epochs 10
 """
 
 import sys

@@ -82,7 +82,11 @@ def main() -> None:
     with torch.no_grad():
         starts = range(0, validation.num_interactions - timing.BATCH + 1, timing.BATCH)
         evaluation_ms = timing.median_ms(lambda start: run_batch(validation, start), starts, job["seconds"] / 2, 0)
-    print(json.dumps({"step_ms": step_ms, "evaluation_ms": evaluation_ms, "start_s": start_s, "peak_mb": timing.peak_mb()}))
+    print(
+        json.dumps(
+            {"step_ms": step_ms, "evaluation_ms": evaluation_ms, "start_s": start_s, "peak_mb": timing.peak_mb()}
+        )
+    )
 
 
 if __name__ == "__main__":

@@ -52,7 +52,11 @@ def main() -> None:
             if args.dyglib and model in PEER_MODEL:
                 key = PEER_MODEL[model], dataset
                 if key not in peers:
-                    theirs = {"model": key[0], "checkout": str(args.dyglib.resolve()), "folder": record["ours"]["folder"]}
+                    theirs = {
+                        "model": key[0],
+                        "checkout": str(args.dyglib.resolve()),
+                        "folder": record["ours"]["folder"],
+                    }
                     peers[key] = measure("dyglib", job | theirs)
                 record["dyglib"] = peers[key]
             records.append(record)

@@ -112,7 +112,11 @@ class Audit:
 
         def among_others() -> Tensor:
             others = Events.join(scene.earlier[:: max(len(scene.earlier) // 8, 1)], scene.later[:: _OTHERS // 8])
-            columns = zip((others.src, torch.stack([others.dst, others.src], 1), others.time), (src, candidates, time), strict=True)
+            columns = zip(
+                (others.src, torch.stack([others.dst, others.src], 1), others.time),
+                (src, candidates, time),
+                strict=True,
+            )
             return afresh(*(torch.cat(column) for column in columns))[len(others) :]
 
         def twice() -> Tensor:
@@ -140,17 +144,28 @@ class Audit:
             """More than two blocks of events among the queries' own nodes."""
             nodes = torch.cat([src, candidates.flatten()])
             ends = nodes[torch.randint(len(nodes), (2, _OTHERS), generator=self.generator)]
-            ends[0, : candidates.numel()], ends[1, : candidates.numel()] = src.repeat_interleave(2), candidates.flatten()
+            ends[0, : candidates.numel()], ends[1, : candidates.numel()] = (
+                src.repeat_interleave(2),
+                candidates.flatten(),
+            )
             return Events(ends[0], ends[1], at.repeat(_OTHERS), scene.same_time.edge[:1].repeat(_OTHERS))
 
         nothing, earlier, now = Events.empty(), len(scene.earlier), len(scene.same_time)
         yield "", "", afresh
         yield "repeat", "asked a second time", twice
-        yield "batch", "asked alone", lambda: torch.cat([afresh(src[[k]], candidates[[k]], time[[k]]) for k in range(len(src))])
+        yield (
+            "batch",
+            "asked alone",
+            lambda: torch.cat([afresh(src[[k]], candidates[[k]], time[[k]]) for k in range(len(src))]),
+        )
         yield "batch", "asked in reverse order", lambda: afresh(src.flip(0), candidates.flip(0), time).flip(0)
         yield "batch", "asked with queries of other times", among_others
         yield "role", "positive and negative swapped", lambda: afresh(src, candidates.flip(1), time).flip(1)
-        yield "role", "each asked without the other", lambda: torch.cat([afresh(src, c, time) for c in candidates.split(1, 1)], 1)
+        yield (
+            "role",
+            "each asked without the other",
+            lambda: torch.cat([afresh(src, c, time) for c in candidates.split(1, 1)], 1),
+        )
         yield "later", "later events removed", lambda: changed(later=nothing)
         yield "later", "later events replaced", lambda: changed(later=crowded(time[0] + 1))
         yield "later", "later features changed", lambda: with_other_features(earlier + now, len(scene.later))

@@ -37,7 +37,9 @@ def temporal_shift(scorer: Scorer, splits: Splits, seed: int) -> float:
     assert isinstance(model, PairEncoder)
     for events in (splits.train, splits.test):
         some = events[torch.randperm(len(events), generator=generator)[:MMD_SAMPLE]]
-        samples.append(scorer.map(lambda *q: torch.cat(model.embed(scorer.past, *q)[:2], 1), some.src, some.dst, some.time))
+        samples.append(
+            scorer.map(lambda *q: torch.cat(model.embed(scorer.past, *q)[:2], 1), some.src, some.dst, some.time)
+        )
     return mmd(*samples)
 
 
@@ -89,7 +91,9 @@ class Diagnoser:
 
     def _average_precisions(self, part: str, function: Any) -> list[float]:
         events, negatives, batch = self._sample(part)
-        scores = self.scorer.map(function, events.src.repeat(2), torch.cat([events.dst, negatives]), events.time.repeat(2))
+        scores = self.scorer.map(
+            function, events.src.repeat(2), torch.cat([events.dst, negatives]), events.time.repeat(2)
+        )
         return [paired_metrics(*np.split(column, 2), batch)["average_precision"] for column in scores.T.numpy()]
 
     def average_precision(self, part: str) -> float | None:
@@ -123,5 +127,7 @@ class Diagnoser:
     def statistics(self) -> dict[str, Any]:
         """Means over the test events."""
         events = self._sample("test")[0]
-        rows = self.scorer.map(lambda *query: attention_statistics(*self.look_at(*query)), events.src, events.dst, events.time)
+        rows = self.scorer.map(
+            lambda *query: attention_statistics(*self.look_at(*query)), events.src, events.dst, events.time
+        )
         return {"events": len(events), **dict(zip(STATISTICS, rows.nanmean(0).nan_to_num().tolist(), strict=True))}

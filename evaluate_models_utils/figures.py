@@ -56,7 +56,9 @@ def masking_figure(results: Sequence[Result]) -> Figure:
         plot, curves, name = axes[datasets.index(result["dataset_name"])], result["masking"], result["model_name"]
         for kind, line in (("critical", "-"), ("random", "--")):
             look = style(models.index(name)) | ({"markerfacecolor": "white"} if kind == "random" else {})
-            plot.plot(curves["retention"], 100 * np.array(curves[kind]), linestyle=line, label=f"{name}, {kind}", **look)
+            plot.plot(
+                curves["retention"], 100 * np.array(curves[kind]), linestyle=line, label=f"{name}, {kind}", **look
+            )
     for plot, dataset in zip(axes, datasets, strict=True):
         plot.set(title=dataset, xlabel="Critical nodes kept (%)", ylabel="Test AP (%)", xlim=(104, -4))
         plot.legend(title="Masked nodes", fontsize=7, title_fontsize=7, frameon=False)
@@ -70,7 +72,11 @@ def pearson(x: Sequence[float], y: Sequence[float]) -> float | None:
 
 def shift_points(results: Sequence[Result], model: str, setting: str) -> tuple[list[float], list[float], list[str]]:
     own = [r for r in results if r["model_name"] == model and r["average_precision"][setting] is not None]
-    return [r["mmd"] for r in own], [100 * r["average_precision"][setting] for r in own], [r["dataset_name"] for r in own]
+    return (
+        [r["mmd"] for r in own],
+        [100 * r["average_precision"][setting] for r in own],
+        [r["dataset_name"] for r in own],
+    )
 
 
 def shift_figure(results: Sequence[Result]) -> Figure:
@@ -82,7 +88,12 @@ def shift_figure(results: Sequence[Result]) -> Figure:
             r = pearson(shifts, scores)
             plot.plot(shifts, scores, linestyle="", label=model + (f" (R = {r:.2f})" if r else ""), **style(index))
             if r is not None:
-                plot.plot(sorted(shifts), np.polyval(np.polyfit(shifts, scores, 1), sorted(shifts)), color=style(index)["color"], alpha=0.4)
+                plot.plot(
+                    sorted(shifts),
+                    np.polyval(np.polyfit(shifts, scores, 1), sorted(shifts)),
+                    color=style(index)["color"],
+                    alpha=0.4,
+                )
             for x, y, dataset in zip(shifts, scores, datasets, strict=True) if index == 0 else ():
                 plot.annotate(dataset, (x, y), xytext=(4, 4), textcoords="offset points", fontsize=7)
         plot.set(title=setting.capitalize(), xlabel="MMD between training and test", ylabel="Test AP (%)")
@@ -122,7 +133,10 @@ def query_figure(view: AttentionView, critical: Tensor, title: str) -> Figure:
 def _label_tokens(axis: Any, nodes: Tensor, critical: Tensor) -> None:
     marked = (critical_shares(nodes[None], critical)[0] >= 0.5).tolist()
     real = [[node for node in token if node] for token in nodes.tolist()]
-    labels = ["/".join(map(str, token[:2])) + "…" * (len(token) > 2) + "*" * mark for token, mark in zip(real, marked, strict=True)]
+    labels = [
+        "/".join(map(str, token[:2])) + "…" * (len(token) > 2) + "*" * mark
+        for token, mark in zip(real, marked, strict=True)
+    ]
     axis.set_ticks(range(len(labels)), labels)
     for label, mark in zip(axis.get_ticklabels(), marked, strict=True):
         label.set(color=COLOURS[2] if mark else "black", fontweight="bold" if mark else "normal")

@@ -28,11 +28,15 @@ def split_labels(dataset: Dataset, splits: Splits) -> dict[str, Tensor]:
             "wikipedia, reddit and mooc have labels; for your own data, import it with --label."
         )
     if values != [0, 1]:
-        raise DiffDyGError(f"Labels must be 0 or 1, but {dataset.name} has values from {values[0]:g} to {values[-1]:g}.")
+        raise DiffDyGError(
+            f"Labels must be 0 or 1, but {dataset.name} has values from {values[0]:g} to {values[-1]:g}."
+        )
     labels = {part: dataset.labels[getattr(splits, part).edge - 1] for part in PARTS}
     for part, own in labels.items():
         if own.min() == own.max():
-            raise DiffDyGError(f"Every {part} label of {dataset.name} is {own[0]:g}, and each split needs both classes.")
+            raise DiffDyGError(
+                f"Every {part} label of {dataset.name} is {own[0]:g}, and each split needs both classes."
+            )
     return labels
 
 
@@ -46,7 +50,12 @@ def encode_events(scorer: Scorer, splits: Splits, seed: int, same_time_visible: 
         feed = scorer.feed(events)
         visible = feed.visible_to_own_events(events.time, same_time_visible)
         encoded[part] = scorer.map(
-            lambda *query: model.embed(scorer.past, *query)[0].float(), events.src, events.dst, events.time, feed, visible
+            lambda *query: model.embed(scorer.past, *query)[0].float(),
+            events.src,
+            events.dst,
+            events.time,
+            feed,
+            visible,
         )
         feed.finish()
     return encoded

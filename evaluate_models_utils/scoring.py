@@ -94,14 +94,8 @@ class Scorer:
         self, src: Tensor, dst: Tensor, time: Tensor, feed: BlockFeed | None = None, visible: Tensor | None = None
     ) -> Tensor:
         """A float64 score per query. Equal queries are scored once, so they tie exactly."""
-        scores = self.map(partial(_score, self.model, self.past), src, dst, time, feed, visible).double()
-        if not scores.isfinite().all():
-            row = int((~scores.isfinite()).nonzero()[0])
-            raise DiffDyGError(
-                f"The model scored the query (source {src[row]}, destination {dst[row]}, time {time[row]:.15g}) as "
-                f"{scores[row].item()}. Scores must be finite numbers."
-            )
-        return scores
+        scores = self.map(partial(score_pairs, self.model, self.past), src, dst, time, feed, visible)
+        return check_finite(scores.double(), src, dst, time)
 
     def map(
         self,
@@ -141,5 +135,16 @@ class Scorer:
             start += count
 
 
-def _score(model: LinkPredictor, past: TemporalGraph, src: Tensor, dst: Tensor, time: Tensor) -> Tensor:
+def check_finite(scores: Tensor, src: Tensor, dst: Tensor, time: Tensor) -> Tensor:
+    """A NaN compares false with everything, so a ranking would put it first."""
+    if not scores.isfinite().all():
+        row = int((~scores.isfinite()).nonzero()[0])
+        raise DiffDyGError(
+            f"The model scored the query (source {src[row]}, destination {dst[row]}, time {time[row]:.15g}) as "
+            f"{scores[row].item()}. Scores must be finite numbers."
+        )
+    return scores
+
+
+def score_pairs(model: LinkPredictor, past: TemporalGraph, src: Tensor, dst: Tensor, time: Tensor) -> Tensor:
     return model.forward(past, src, dst[:, None], time)[:, 0]

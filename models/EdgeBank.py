@@ -56,7 +56,9 @@ class EdgeBank(Stateful):
         self.restore(vars(Events.empty()))
 
     def snapshot(self) -> dict[str, Tensor]:
-        return {name: column.clone(memory_format=torch.contiguous_format) for name, column in vars(self.bank.events).items()}
+        return {
+            name: column.clone(memory_format=torch.contiguous_format) for name, column in vars(self.bank.events).items()
+        }
 
     def restore(self, snapshot: dict[str, Tensor]) -> None:
         # The bank is searched a block at a time, which the CPU does faster than a GPU can be asked to.

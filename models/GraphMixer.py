@@ -54,7 +54,9 @@ class GraphMixer(NodeEncoder):
 
     def embed_nodes(self, past: TemporalGraph, nodes: Tensor, time: Tensor) -> Tensor:
         slots = self._sample(past, nodes, time, self.config.num_neighbors, hop=0)
-        rows = self.projection(past.edge_features[slots.edge], self.time_encoder(time[:, None] - slots.time, slots.valid))
+        rows = self.projection(
+            past.edge_features[slots.edge], self.time_encoder(time[:, None] - slots.time, slots.valid)
+        )
         features = past.node_features[nodes]
         if features.shape[1]:
             wide = self._sample(past, nodes, time, self.config.time_gap, hop=1)

@@ -75,7 +75,9 @@ class RepeatMixer(PairEncoder):
         a = self._rows(past, self.second_projection, near, time, [s_1, o_0], [s_0, o_0])
         b = self._rows(past, self.second_projection, far, time, [o_1, s_1], [s_0, o_1])
         gate, value = self.second_mixer(torch.cat([a, partner(b)], 1)).mean(1).chunk(2)
-        weights = torch.stack([_correlation(time[:, None] - slots.time) for slots in (first, far)], 1).softmax(1).float()
+        weights = (
+            torch.stack([_correlation(time[:, None] - slots.time) for slots in (first, far)], 1).softmax(1).float()
+        )
         return (weights[:, :1] * z_1 + weights[:, 1:] * gate.sigmoid() * value.tanh(),)
 
     def _rows(

@@ -1,7 +1,7 @@
 """TIDFormer with differential attention in place of softmax attention, and nothing else changed."""
 
-from models.TIDFormer import DEFAULTS, TIDFormer, TIDFormerConfig
 from models.registry import register
+from models.TIDFormer import DEFAULTS, TIDFormer, TIDFormerConfig
 
 
 @register("TIDFormer+DA", TIDFormerConfig, defaults=DEFAULTS)

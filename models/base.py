@@ -43,7 +43,11 @@ class LinkPredictor(nn.Module):
     def forward(self, past: TemporalGraph, src: Tensor, candidates: Tensor, time: Tensor) -> Tensor:
         """Scores [B, C] for sources [B], candidate destinations [B, C] and float64 times [B]."""
         count = candidates.shape[1]
-        pairs = src[:, None].expand(-1, count).flatten(), candidates.flatten(), time[:, None].expand(-1, count).flatten()
+        pairs = (
+            src[:, None].expand(-1, count).flatten(),
+            candidates.flatten(),
+            time[:, None].expand(-1, count).flatten(),
+        )
         distinct = Distinct(*pairs)
         return distinct.spread(self.score_pairs(past, *map(distinct.pick, pairs))).view(-1, count)
 

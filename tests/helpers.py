@@ -11,9 +11,9 @@ import torch
 from models.base import DataShape
 from models.registry import all_models, find_model
 from training.cli import run_command
-from training.experiment import build
 from utils.datasets import Dataset, write_dataset
 from utils.events import Events
+from utils.options import build
 from utils.temporal_graph import TemporalGraph
 
 ROOT = Path(__file__).resolve().parents[1]

@@ -89,7 +89,12 @@ def diffdyg(model, past, u, v, t):
             affine(model.time_channel, timing),
             affine(model.count_channel, code),
         ]
-        z = torch.cat(channels + [affine(model.hop_channel, torch.tensor(hops)[:, None])] if config.spatial_encoding else channels, 1)
+        z = torch.cat(
+            channels + [affine(model.hop_channel, torch.tensor(hops)[:, None])]
+            if config.spatial_encoding
+            else channels,
+            1,
+        )
         for block in model.blocks:
             z = z + attention(block.attention, F.rms_norm(z, z.shape[1:], block.attention_gain, 1e-6), places)[0]
             y = F.rms_norm(z, z.shape[1:], block.feed_forward_gain, 1e-6)
@@ -105,7 +110,9 @@ def repeat_mixer(model, past, u, v, t):
     def rows(layer, slots, *markers):
         nodes, edges, times = zip(*slots, strict=True)
         timing = phi(model.time_encoder, [t - when for when in times]) * (torch.tensor(nodes) > 0)[:, None]
-        return affine(layer, torch.cat([widened(past.edge_features, edges), timing, torch.cat(markers).expand(count, -1)], 1))
+        return affine(
+            layer, torch.cat([widened(past.edge_features, edges), timing, torch.cat(markers).expand(count, -1)], 1)
+        )
 
     def first_order(a, b):
         return left_padded([e for e in history(events, a, t) if e[0] == b][-10:] or history(events, a, t), count)
@@ -161,14 +168,25 @@ class PlainCNEN:
         model, past, embeddings = self.model, self.past, []
         for own, other in ((u, v), (v, u)):
             slots = self.sequence(own, t)
-            nodes, edges, times = zip(*slots + [(0, 0, 0.0)] * (model.config.max_input_sequence_length - len(slots)), strict=True)
+            nodes, edges, times = zip(
+                *slots + [(0, 0, 0.0)] * (model.config.max_input_sequence_length - len(slots)), strict=True
+            )
             structure = [
-                [len(table.get(a, {}).items() & table.get(w, {}).items()) for table in self.tables.values() for a in (own, other)]
+                [
+                    len(table.get(a, {}).items() & table.get(w, {}).items())
+                    for table in self.tables.values()
+                    for a in (own, other)
+                ]
                 + [w == other]
                 for w in nodes
             ]
             timing = phi(model.time_encoder, [t - when for when in times]) * (torch.tensor(nodes) > 0)[:, None]
-            inputs = widened(past.node_features, nodes), widened(past.edge_features, edges), timing, torch.tensor(structure)
+            inputs = (
+                widened(past.node_features, nodes),
+                widened(past.edge_features, edges),
+                timing,
+                torch.tensor(structure),
+            )
             layers = model.node_channel, model.edge_channel, model.time_channel, model.structure_channel
             x = torch.cat([affine(layer, part) for layer, part in zip(layers, inputs, strict=True)], 1)
             for layer in model.layers:
@@ -202,7 +220,9 @@ class PlainTPNet:
     def __call__(self, u, v, t):
         model, past, embeddings = self.model, self.past, []
         for root in (u, v):
-            nodes, edges, times = zip(*left_padded(history(past.events, root, t), model.config.num_neighbors), strict=True)
+            nodes, edges, times = zip(
+                *left_padded(history(past.events, root, t), model.config.num_neighbors), strict=True
+            )
             timing = phi(model.time_encoder, [math.log1p(self.retime(t) - self.retime(when)) for when in times])
             relative = torch.stack([torch.cat([self.pair(w, u), self.pair(w, v)]) for w in nodes])
             x = torch.cat([widened(past.node_features, nodes), timing, widened(past.edge_features, edges), relative], 1)
@@ -251,12 +271,16 @@ def block_recurrent(network, x):
 
     memory, outputs = network.layers[0].state, []
     state, caches = memory.initial, {}
-    for segment in x.split([size for size in [len(x) % network.segment] + [network.segment] * (len(x) // network.segment) if size]):
+    for segment in x.split(
+        [size for size in [len(x) % network.segment] + [network.segment] * (len(x) // network.segment) if size]
+    ):
         for z in segment.split(network.block):
             for layer in network.layers:
                 y = layer.norm(z)
                 k, v = layer.kv(y).chunk(2, 1)
-                keys, values = (torch.cat([old, new]) for old, new in zip(caches.get(layer, (k[:0], v[:0])), (k, v), strict=True))
+                keys, values = (
+                    torch.cat([old, new]) for old, new in zip(caches.get(layer, (k[:0], v[:0])), (k, v), strict=True)
+                )
                 caches[layer] = k, v
                 future = torch.ones(len(z), len(keys)).triu(len(keys) - len(z) + 1).bool()
                 positions = list(range(2 * network.block))[-len(keys) :]
@@ -271,7 +295,9 @@ def block_recurrent(network, x):
                     written = memory.update(memory.join(torch.cat([own, block], 2).flatten(1)))
                     state = memory.gate.sigmoid() * written + (1 - memory.gate.sigmoid()) * state
                 z = z + layer.out(mixed)
-                z = z + layer.down(layer.up(layer.feed_forward_norm(z)) * F.gelu(layer.gate(layer.feed_forward_norm(z))))
+                z = z + layer.down(
+                    layer.up(layer.feed_forward_norm(z)) * F.gelu(layer.gate(layer.feed_forward_norm(z)))
+                )
             outputs.append(z)
         if len(segment) == network.segment:
             state, caches = state.detach(), {layer: (k.detach(), v.detach()) for layer, (k, v) in caches.items()}
@@ -282,7 +308,9 @@ def block_recurrent(network, x):
 
 def hot(model, past, u, v, t):
     config = model.config
-    length = math.ceil((1 + config.max_input_sequence_length * (1 + config.num2hop)) / config.patch_size) * config.patch_size
+    length = (
+        math.ceil((1 + config.max_input_sequence_length * (1 + config.num2hop)) / config.patch_size) * config.patch_size
+    )
 
     def sequence(root):
         first = history(past.events, root, t)[-config.max_input_sequence_length :]

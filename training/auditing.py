@@ -3,11 +3,11 @@
 import torch
 
 from evaluate_models_utils.audit import CHECKS, Audit
-from training.experiment import Experiment, Flags, build, check_flags, chosen_model
+from training.experiment import Experiment, Flags, check_flags, chosen_model
 from training.link_rescoring import TRAINING_ONLY
 from training.saved_runs import NotTrained, experiment_of, find_checkpoints
 from training.settings import Saved, Selection, Training
-from utils.options import settings_of
+from utils.options import build, settings_of
 from utils.progress import note
 
 _JITTER = 0.02

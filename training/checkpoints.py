@@ -12,9 +12,10 @@ from torch import Tensor
 from evaluate_models_utils.scoring import Scorer
 from models.base import DataShape, LinkPredictor, Stateful
 from models.registry import ModelSpec, all_models
-from training.experiment import Experiment, build
+from training.experiment import Experiment
 from utils.errors import DiffDyGError
 from utils.files import FORMAT_VERSIONS, check_name, check_version, read_json, write_bytes, write_json
+from utils.options import build
 
 RECORD, TENSORS = "model.json", "model.safetensors"
 Tensors = dict[str, Tensor]
@@ -25,7 +26,9 @@ def prefixed(prefix: str, tensors: Tensors) -> Tensors:
 
 
 def section(prefix: str, tensors: Tensors) -> Tensors:
-    return {name.removeprefix(f"{prefix}/"): tensor for name, tensor in tensors.items() if name.startswith(f"{prefix}/")}
+    return {
+        name.removeprefix(f"{prefix}/"): tensor for name, tensor in tensors.items() if name.startswith(f"{prefix}/")
+    }
 
 
 def copied(tensors: Tensors) -> Tensors:

@@ -1,6 +1,7 @@
 """Command lines: flags from dataclasses, and errors without tracebacks."""
 
 import argparse
+import difflib
 import errno
 import inspect
 import sys
@@ -30,7 +31,9 @@ def _add(group: Any, setting: Setting, hidden: bool = False) -> None:
         group.add_argument(f"--no_{setting.name}", action="store_false", help=argparse.SUPPRESS, **common)
     else:
         metavar = "|".join(map(str, setting.choices)) or {int: "N", float: "X"}.get(setting.type, "TEXT")
-        group.add_argument(f"--{setting.name}", metavar=metavar, nargs="+" if setting.option.many else None, **described)
+        group.add_argument(
+            f"--{setting.name}", metavar=metavar, nargs="+" if setting.option.many else None, **described
+        )
 
 
 def shipped_model_names() -> list[str]:
@@ -55,7 +58,9 @@ def parse_flags(argv: Sequence[str] | None, description: str, groups: Sequence[t
     for config_class in groups:
         add_group(inspect.cleandoc(config_class.__doc__ or "").rstrip("."), config_class)
     if models:
-        parser.epilog = f"Models: {', '.join(shipped_model_names())}.\nAdd --model_name NAME to see a model's own flags."
+        parser.epilog = (
+            f"Models: {', '.join(shipped_model_names())}.\nAdd --model_name NAME to see a model's own flags."
+        )
         early = _Parser(add_help=False, allow_abbrev=False)
         early.add_argument("-h", "--help", action="store_true")
         early.add_argument("--model_name")
@@ -72,11 +77,9 @@ def parse_flags(argv: Sequence[str] | None, description: str, groups: Sequence[t
                 add_group(spec.name, spec.config_class, hidden=True)
     flags, unknown = parser.parse_known_args(argv)
     if unknown:
-        import difflib
-
         close = difflib.get_close_matches(unknown[0].lstrip("-").split("=")[0], added, n=1)
         parser.error(f"Unknown argument {unknown[0]}" + (f" (did you mean --{close[0]}?)" if close else ""))
-    return {name: "\n".join(value) if isinstance(value, list) else value for name, value in vars(flags).items()}
+    return vars(flags)
 
 
 def run_command(command: Callable[[], int | None]) -> int:
@@ -94,7 +97,9 @@ def run_command(command: Callable[[], int | None]) -> int:
         else:
             note(f"Error: {error.strerror or error}{where}.")
     except (MemoryError, RuntimeError) as error:
-        if isinstance(error, RuntimeError) and not any(text in str(error) for text in ("out of memory", "allocate memory")):
+        if isinstance(error, RuntimeError) and not any(
+            text in str(error) for text in ("out of memory", "allocate memory")
+        ):
             raise
         note("Error: Out of memory. Lower the model's sizes, such as --num_neighbors, or use a larger machine.")
     except KeyboardInterrupt:

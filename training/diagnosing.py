@@ -13,14 +13,14 @@ from models.base import Stateful
 from models.layers.sequences import SequenceEncoder
 from models.registry import ModelSpec, all_models
 from training.checkpoints import Checkpoint
-from training.experiment import Experiment, Flags, build, check_flags, chosen_model, digest
+from training.experiment import Experiment, Flags, check_flags, chosen_model, digest
 from training.link_rescoring import TRAINING_ONLY
 from training.runs import result_record
 from training.saved_runs import experiment_of, find_checkpoints, run_of
 from training.settings import Diagnosis, Saved, Selection
 from utils.errors import DiffDyGError
 from utils.files import write_bytes, write_json
-from utils.options import words
+from utils.options import build, words
 
 Result = dict[str, Any]
 
@@ -46,9 +46,15 @@ def diagnose(flags: Flags) -> Result:
         _check_transformer(chosen_model(flags))
     checkpoint = find_checkpoints(flags, one=True)[0]
     _check_transformer(checkpoint.spec)
-    check_flags(flags, checkpoint.spec, Saved, Diagnosis, unused=[*TRAINING_ONLY, "num_runs", "negative_sample_strategy"])
+    check_flags(
+        flags, checkpoint.spec, Saved, Diagnosis, unused=[*TRAINING_ONLY, "num_runs", "negative_sample_strategy"]
+    )
     experiment = experiment_of(checkpoint, flags)
-    run, splits, diagnoser = run_of(checkpoint, experiment), experiment.data.splits, diagnoser_of(checkpoint, experiment, options)
+    run, splits, diagnoser = (
+        run_of(checkpoint, experiment),
+        experiment.data.splits,
+        diagnoser_of(checkpoint, experiment, options),
+    )
     if options.query >= len(splits.test):
         raise DiffDyGError(f"--query {options.query} is past the last of the {len(splits.test):,} test events.")
 
@@ -62,7 +68,10 @@ def diagnose(flags: Flags) -> Result:
     result = result_record(experiment, run, "diagnosis", {}, checkpoint.record["settings"]) | {
         "diagnosis": {name: getattr(options, name) for name in ("history_size", "max_events", "mmd_model")},
         "mmd": temporal_shift(shift_scorer, splits, run.seed),
-        "average_precision": {"transductive": masking["critical"][0], "inductive": diagnoser.average_precision("new_node_test")},
+        "average_precision": {
+            "transductive": masking["critical"][0],
+            "inductive": diagnoser.average_precision("new_node_test"),
+        },
         "masking": masking,
         "attention": diagnoser.statistics(),
     }
@@ -101,7 +110,11 @@ def _query_to_draw(diagnoser: Diagnoser, experiment: Experiment, row: int) -> tu
 def diagnosis_tables(results: Sequence[Result]) -> str:
     statistics, curves = [], []
     for result in results:
-        names, attention, masking = [result["model_name"], result["dataset_name"]], result["attention"], result["masking"]
+        names, attention, masking = (
+            [result["model_name"], result["dataset_name"]],
+            result["attention"],
+            result["masking"],
+        )
         shares = ("entropy_share", "critical_mass", "top_critical_share", "base_rate", "padding_mass")
         first = f"{result['mmd']:.3f}", f"{100 * masking['critical'][0]:.2f}", f"{attention['entropy_bits']:.2f}"
         statistics.append([*names, *first, *(f"{attention[name]:.3f}" for name in shares)])

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 
@@ -19,19 +19,13 @@ from training.settings import RUN_FLAGS, Protocol, Selection, Training
 from utils.catalog import load_dataset
 from utils.datasets import Dataset
 from utils.errors import DiffDyGError, unknown_name
-from utils.options import parse_known, settings_of
+from utils.options import build, settings_of
 from utils.progress import note
 from utils.runtime import Runtime
 from utils.splits import Splits, split_events
 from utils.temporal_graph import TemporalGraph
 
-T = TypeVar("T")
 Flags = dict[str, Any]
-
-
-def build(config_class: type[T], *layers: Flags) -> T:
-    """The dataclass from layers of values, later ones winning."""
-    return config_class(**{name: value for layer in layers for name, value in parse_known(config_class, layer).items()})
 
 
 def chosen_model(flags: Flags) -> ModelSpec:
@@ -134,7 +128,10 @@ class Experiment:
                 config_for[strategy] = other
         runtime = Runtime.choose(selection.gpu, selection.precision if trainable else "float32")
         dataset = dataset or load_dataset(name, selection.data_folder, output_dir, protocol.synthetic_drift)
-        if dataset.split_times and (protocol.val_ratio, protocol.test_ratio) != (Protocol.val_ratio, Protocol.test_ratio):
+        if dataset.split_times and (protocol.val_ratio, protocol.test_ratio) != (
+            Protocol.val_ratio,
+            Protocol.test_ratio,
+        ):
             note(f"{name} has its own split times, so --val_ratio and --test_ratio do not move them.")
         data = Data(dataset, protocol, runtime.device)
         return Experiment(spec, config, training if trainable else None, data, runtime, output_dir, config_for)

@@ -9,13 +9,13 @@ import numpy as np
 from evaluate_models_utils.link_evaluation import PARTS
 from evaluate_models_utils.ranking import drawn_candidates, rank_events, ranking_metrics, stored_candidates
 from evaluate_models_utils.scoring import Scorer
-from training.experiment import Experiment, Flags, build, check_flags, chosen_model
+from training.experiment import Experiment, Flags, check_flags, chosen_model
 from training.link_results import LinkReport
 from training.runs import Run, result_record
 from training.saved_runs import experiment_of, find_checkpoints, run_of
 from training.settings import Ranking, Runs, Saved, Selection, Training
 from utils.errors import DiffDyGError
-from utils.options import settings_of, words
+from utils.options import build, settings_of, words
 from utils.progress import note
 
 TRAINING_ONLY = ("test_interval_epochs", "compile", "cuda_graphs")
@@ -43,7 +43,9 @@ def evaluate_link_prediction(flags: Flags) -> list[dict[str, Any]]:
             result = result_record(experiment, run, "link_prediction", negatives[strategy], trained)
             result |= {"negative_sample_strategy": strategy, "negatives": negatives}
         result["timings"] = {"evaluation_seconds": time.perf_counter() - started}
-        run.publish(result, prefix, keep_as=prefix if result["scoring_precision"] == "float32" else f"bfloat16_{prefix}")
+        run.publish(
+            result, prefix, keep_as=prefix if result["scoring_precision"] == "float32" else f"bfloat16_{prefix}"
+        )
         run.log(f"Wrote {run.result_path(prefix).parents[1] / run.result_path(prefix).name}")
         results.append(result)
     return results
@@ -61,7 +63,9 @@ def _models(flags: Flags, idle: list[str]) -> Iterator[tuple[Experiment, Run, Sc
     check_flags(flags, checkpoints[0].spec, Saved, Ranking, unused=idle)
     saved = checkpoints[0].flags
     typed = vars(build(Training, saved, flags))
-    if other := [f"--{name} {saved[name]}" for name in typed if name not in idle and saved.get(name, typed[name]) != typed[name]]:
+    if other := [
+        f"--{name} {saved[name]}" for name in typed if name not in idle and saved.get(name, typed[name]) != typed[name]
+    ]:
         note(f"This run was trained with {', '.join(other)}. Training flags only help to pick a run.")
     experiment = experiment_of(checkpoints[0], flags)
     for checkpoint in checkpoints:
@@ -88,5 +92,7 @@ def _rank(experiment: Experiment, scorer: Scorer, ranking: Ranking, hits_at: lis
 
     repeated = data.evaluation.repeated(part, scorer.past)
     subsets = {"all": rank, "repeated_pairs": rank[repeated], "new_pairs": rank[~repeated]}
-    metrics = {name: {"events": len(some), **ranking_metrics(some, hits_at)} for name, some in subsets.items() if len(some)}
+    metrics = {
+        name: {"events": len(some), **ranking_metrics(some, hits_at)} for name, some in subsets.items() if len(some)
+    }
     return {"split": part, "num_negatives": choice, "most_negatives": width, "metrics": metrics}

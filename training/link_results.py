@@ -9,7 +9,8 @@ from evaluate_models_utils.scoring import Scorer
 from models.EdgeBank import EdgeBank, EdgeBankConfig
 from models.registry import find_model
 from training.checkpoints import Checkpoint
-from training.experiment import Experiment, build
+from training.experiment import Experiment
+from utils.options import build
 
 
 class LinkReport:
@@ -26,7 +27,9 @@ class LinkReport:
     ) -> dict[str, dict[str, Any]]:
         """Metrics by negative strategy and part. The scorer's state must be the one at the end of training."""
         experiment, evaluation = self.experiment, self.evaluation
-        cases = evaluation.cases([also_validate] if also_validate else [], PARTS[:2]) + evaluation.cases(strategies, parts)
+        cases = evaluation.cases([also_validate] if also_validate else [], PARTS[:2]) + evaluation.cases(
+            strategies, parts
+        )
         scores = evaluation.score(scorer, [case for case in cases if case[0] not in experiment.config_for])
         for strategy, config in experiment.config_for.items():
             if own := [case for case in cases if case[0] == strategy]:

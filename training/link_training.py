@@ -10,7 +10,7 @@ from evaluate_models_utils.link_evaluation import PARTS
 from evaluate_models_utils.scoring import BlockFeed, Scorer
 from models.base import LinkPredictor
 from training.checkpoints import TENSORS, capture, load_into, write_record, write_tensors
-from training.experiment import Experiment, Flags, build, check_flags, chosen_model
+from training.experiment import Experiment, Flags, check_flags, chosen_model
 from training.link_results import LinkReport
 from training.loop import RESUME, History, Task, check_loss, train_until_stopped
 from training.runs import Run, exclusive, result_record
@@ -20,6 +20,7 @@ from training.step import TrainingStep
 from utils.datasets import Dataset
 from utils.files import read_json, write_bytes
 from utils.hashing import derive_seed
+from utils.options import build
 from utils.progress import note, progress
 
 PUBLISHED_STRATEGIES = ("random", "historical", "inductive")
@@ -132,5 +133,10 @@ class LinkTrainer:
             return {name: metrics[name] for name in ("average_precision", "roc_auc")}
 
         return Task(
-            model, step.optimizer, train_epoch, lambda: capture(scorer), lambda: measure("validation"), lambda: measure("test")
+            model,
+            step.optimizer,
+            train_epoch,
+            lambda: capture(scorer),
+            lambda: measure("validation"),
+            lambda: measure("test"),
         )

@@ -62,7 +62,9 @@ def train_until_stopped(
         loss = check_loss(task.train_epoch(epoch), epoch)
         seconds, captured, metrics = time.perf_counter() - started, task.capture(), task.validate()
         entry = {"loss": loss, "validation": metrics, "train_seconds": seconds}
-        if not best or all(metrics[name] >= history.epochs[history.best_epoch - 1]["validation"][name] for name in metrics):
+        if not best or all(
+            metrics[name] >= history.epochs[history.best_epoch - 1]["validation"][name] for name in metrics
+        ):
             history.best_epoch, best = epoch, captured
         if epoch % test_interval == 0:
             entry["test"] = task.test()

@@ -12,7 +12,7 @@ from evaluate_models_utils.node_evaluation import NodeClassifier, classifier_met
 from models.base import PairEncoder
 from models.flags import DropoutRate
 from training.checkpoints import TENSORS, Checkpoint, copied, read_tensors
-from training.experiment import Experiment, Flags, build, check_flags, chosen_model, digest
+from training.experiment import Experiment, Flags, check_flags, chosen_model, digest
 from training.link_training import LinkTrainer
 from training.loop import RESUME, Task, train_until_stopped
 from training.runs import Run, exclusive, result_record
@@ -21,7 +21,7 @@ from training.settings import Runs, Selection, Training
 from training.step import make_optimizer
 from utils.errors import DiffDyGError
 from utils.files import read_json, write_bytes
-from utils.options import parse_known
+from utils.options import build, parse_known
 from utils.progress import note
 from utils.splits import split_events
 
@@ -38,13 +38,17 @@ class NodeClassification:
 
     def __init__(self, flags: Flags) -> None:
         self.flags, self.spec = flags, chosen_model(flags)
-        check_flags({name: flags[name] for name in flags if name != "dropout"}, self.spec, unused=["negative_sample_strategy"])
+        check_flags(
+            {name: flags[name] for name in flags if name != "dropout"}, self.spec, unused=["negative_sample_strategy"]
+        )
         if not issubclass(self.spec.model_class, PairEncoder):
             raise DiffDyGError(f"{self.spec.name} has no embeddings, so there is nothing to classify nodes from.")
         self.selection, self.runs = build(Selection, flags), build(Runs, flags)
         self.wanted = Experiment.from_flags(flags, self.spec)
         data = self.wanted.data
-        self.splits = split_events(data.dataset, data.protocol.val_ratio, data.protocol.test_ratio, hold_out_nodes=False)
+        self.splits = split_events(
+            data.dataset, data.protocol.val_ratio, data.protocol.test_ratio, hold_out_nodes=False
+        )
         self.labels = split_labels(data.dataset, self.splits)
         preset = self.spec.preset(data.dataset.name, self.selection.load_best_configs, TASK)
         self.training = build(Training, preset, flags)
@@ -65,7 +69,9 @@ class NodeClassification:
     def _score(self, classifier: NodeClassifier, embeddings: dict[str, Tensor], part: str) -> dict[str, float]:
         return classifier_metrics(classifier, embeddings[part], self.labels[part])
 
-    def _result(self, encoder: Checkpoint, experiment: Experiment, classifier: NodeClassifier, embeddings: dict[str, Tensor]) -> dict[str, Any]:
+    def _result(
+        self, encoder: Checkpoint, experiment: Experiment, classifier: NodeClassifier, embeddings: dict[str, Tensor]
+    ) -> dict[str, Any]:
         metrics = {part: self._score(classifier, embeddings, part) for part in ("validation", "test")}
         record = result_record(experiment, run_of(encoder, experiment), TASK, metrics, encoder.record["settings"])
         return record | {"metrics": metrics}

@@ -5,14 +5,15 @@ from pathlib import Path
 
 from models.registry import ModelSpec, load_model_file
 from training.checkpoints import RECORD, TENSORS, Checkpoint
-from training.experiment import Experiment, Flags, build, chosen_model, protocol_for
+from training.experiment import Experiment, Flags, chosen_model, protocol_for
+from training.history import HISTORY, read_history
 from training.runs import Run
 from training.settings import Protocol, Runs, Saved, Selection, Training
 from utils.catalog import load_dataset
 from utils.datasets import Dataset, processed_files, read_dataset
 from utils.errors import DiffDyGError
 from utils.files import check_name
-from utils.options import parse_known
+from utils.options import build, parse_known
 from utils.progress import note
 
 LATEST = "latest"
@@ -86,6 +87,8 @@ def find_checkpoints(flags: Flags, one: bool = False) -> list[Checkpoint]:
 def dataset_of(checkpoint: Checkpoint, selection: Selection) -> Dataset:
     record = checkpoint.record
     name, recorded = record["dataset_name"], record["data"].get("folder")
+    if (checkpoint.folder / HISTORY).exists():
+        return read_history(checkpoint)[0]
     if not selection.data_dir and recorded and processed_files(Path(recorded), name)[0].exists():
         dataset = read_dataset(Path(recorded), name)
     else:

@@ -106,4 +106,23 @@ class Diagnosis:
     query: Annotated[int, Option("the test event to draw, from 0; -1 picks one with full histories", minimum=-1)] = -1
 
 
+@dataclass(frozen=True)
+class Prediction:
+    """What to predict. With --input, --source, --destination and --time name its columns."""
+
+    source: Annotated[str, Option("the ids of sources to find destinations for", many=True)] = ""
+    destination: Annotated[str, Option("ids to score those sources against, in place of a top k", many=True)] = ""
+    all_sources: Annotated[bool, Option("find destinations for every source")] = False
+    input: Annotated[str, Option("a file of (source, destination[, time]) rows; with --top_k, of sources")] = ""
+    top_k: Annotated[int, Option("destinations for each source", minimum=1)] = 10
+    time: Annotated[str, Option("when to ask; unset, just after the last event")] = ""
+    exclude_seen: Annotated[bool, Option("leave out destinations that the source has had before")] = False
+    embeddings: Annotated[bool, Option("give every node's embedding")] = False
+    observe: Annotated[str, Option("a file of newer events to take in first")] = ""
+    format: Annotated[Literal["auto", "table", "csv", "json"], Option("auto goes by --output's ending")] = "auto"
+    output: Annotated[str, Option("a file to write; unset, standard output")] = ""
+    export: Annotated[str, Option("a folder to save the model and its events in, for use anywhere")] = ""
+    overwrite: Annotated[bool, Option("replace --output or --export if it exists")] = False
+
+
 RUN_FLAGS = (Selection, Protocol, Training, Runs)

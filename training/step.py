@@ -55,7 +55,12 @@ class TrainingStep:
         weight = torch.full((size,), 1 / size, device=src.device)
         if self._fixed_size and size < self.batch_size:  # the last batch takes the others' shape, at no weight
             rows = torch.arange(self.batch_size, device=src.device).clamp(max=size - 1)
-            src, candidates, time, weight = src[rows], candidates[rows], time[rows], F.pad(weight, (0, len(rows) - size))
+            src, candidates, time, weight = (
+                src[rows],
+                candidates[rows],
+                time[rows],
+                F.pad(weight, (0, len(rows) - size)),
+            )
         return self._run(src, candidates, time, weight)
 
     def _step(self, *batch: Tensor) -> Tensor:

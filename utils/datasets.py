@@ -100,7 +100,9 @@ def read_dataset(folder: Path, name: str) -> Dataset:
 
 def _read_events(file: Path) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
     try:
-        table = csv.read_csv(file, convert_options=csv.ConvertOptions(column_types=_COLUMNS, include_columns=[*_COLUMNS]))
+        table = csv.read_csv(
+            file, convert_options=csv.ConvertOptions(column_types=_COLUMNS, include_columns=[*_COLUMNS])
+        )
     except (pa.ArrowInvalid, KeyError) as error:
         raise DiffDyGError(
             f"{file} is not in DyGLib's processed form, with the number columns u, i, ts, label and idx: {error}. "

@@ -25,20 +25,23 @@ _TIMEOUT_SECONDS = 30
 
 
 def download_benchmark(name: str, data_dir: Path) -> None:
-    """Make `data_dir/name`, from a file that the user has put in `data_dir` or else from the network."""
-    folder, source = data_dir / name, data_dir / (f"{name}.csv" if name == "myket" else f"{name}.zip")
     data_dir.mkdir(parents=True, exist_ok=True)
     with FileLock(data_dir / f".{name}.lock"):
-        if processed_files(folder, name)[0].exists():  # another process was first
-            return
-        with staged_folder(folder) as staging:
-            file = source if source.exists() else _fetch(name, staging / source.name, source)
-            if name == "myket":
-                events, labels, features = read_dyglib_raw(file, bipartite=True)
-                write_dataset(staging, name, events, labels, np.zeros((int(events.dst.max()), 1)), features)
-            else:
-                _unpack(file, processed_files(staging, name))
-            (staging / source.name).unlink(missing_ok=True)
+        if not processed_files(data_dir / name, name)[0].exists():  # else another process was first
+            with staged_folder(data_dir / name) as staging:
+                fetch_benchmark(name, staging)
+
+
+def fetch_benchmark(name: str, folder: Path) -> None:
+    """Write the three files, from a download that the user has put beside the folder or else from the network."""
+    by_hand = folder.with_name(f"{name}.csv" if name == "myket" else f"{name}.zip")
+    file = by_hand if by_hand.exists() else _fetch(name, folder / by_hand.name, by_hand)
+    if name == "myket":
+        events, labels, features = read_dyglib_raw(file, bipartite=True)
+        write_dataset(folder, name, events, labels, np.zeros((int(events.dst.max()), 1)), features)
+    else:
+        _unpack(file, processed_files(folder, name))
+    (folder / by_hand.name).unlink(missing_ok=True)
 
 
 def _fetch(name: str, target: Path, by_hand: Path) -> Path:

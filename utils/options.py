@@ -3,9 +3,12 @@
 import dataclasses
 import math
 import numbers
-from typing import Annotated, Any, Literal, get_args, get_origin, get_type_hints
+from functools import cache
+from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin, get_type_hints
 
 from utils.errors import DiffDyGError, unknown_name
+
+T = TypeVar("T")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,6 +33,8 @@ class Setting:
 
     def parse(self, value: Any) -> Any:
         """The value, typed on a command line or passed from Python, as this setting's type."""
+        if self.option.many and isinstance(value, list | tuple):
+            return "\n".join(map(str, value))
         if self.choices:
             for choice in self.choices:
                 if str(choice).lower() == str(value).lower():
@@ -52,6 +57,7 @@ class Setting:
         return parsed
 
 
+@cache
 def settings_of(config_class: type) -> dict[str, Setting]:
     """The settings that a dataclass declares, by name."""
     hints = get_type_hints(config_class, include_extras=True)
@@ -75,6 +81,17 @@ def parse_known(config_class: type, values: dict[str, Any]) -> dict[str, Any]:
     """Those of the values that are fields of the dataclass, checked and typed."""
     settings = settings_of(config_class)
     return {name: settings[name].parse(value) for name, value in values.items() if name in settings}
+
+
+def build(config_class: type[T], *layers: dict[str, Any]) -> T:
+    """The dataclass from layers of values, later ones winning."""
+    return config_class(**{name: value for layer in layers for name, value in parse_known(config_class, layer).items()})
+
+
+def check_known(values: dict[str, Any], *config_classes: type) -> None:
+    known = [name for config_class in config_classes for name in settings_of(config_class)]
+    for name in values.keys() - known:
+        raise unknown_name("setting", name, known)
 
 
 def words(value: str) -> list[str]:

@@ -80,14 +80,18 @@ class Attention(nn.Module):
         biases = [None] * 3 if self.qkv.bias is None else self.qkv.bias.split(self.widths)
         width = self.head_dim // self.num_maps
         # Queries that share a key-value head are stacked along the length, so no key or value is copied.
-        q = layout.unpack_heads(linear(x, weights[0], biases[0]), width).unflatten(1, (self.kv_heads, self.num_maps, -1))
+        q = layout.unpack_heads(linear(x, weights[0], biases[0]), width).unflatten(
+            1, (self.kv_heads, self.num_maps, -1)
+        )
         k = source_layout.unpack_heads(linear(source, weights[1], biases[1]), width).unflatten(1, (self.kv_heads, -1))
         v = source_layout.unpack_heads(linear(source, weights[2], biases[2]), self.head_dim)
         if self.rope:
             q, k = (rotary(side, torch.arange(side.shape[-2], device=x.device)) for side in (q, k))
         fused = self.recorded is None and (shapes_are_fixed(x) or k.shape[-2] >= _FUSED_FROM_KEYS)
         mixed = (self._fused if fused else self._explicit)(q.flatten(3, 4), k, v, source_layout.valid)
-        return linear(layout.pack_heads(mixed.unflatten(2, (self.group, -1)).flatten(1, 2)), self.out.weight, self.out.bias)
+        return linear(
+            layout.pack_heads(mixed.unflatten(2, (self.group, -1)).flatten(1, 2)), self.out.weight, self.out.bias
+        )
 
     def _combine(self, per_map: Tensor) -> Tensor:
         if self.lambda_ is None:
@@ -96,7 +100,11 @@ class Attention(nn.Module):
         return first - self.lambda_ * second
 
     def _explicit(self, q: Tensor, k: Tensor, v: Tensor, valid: Tensor | None) -> Tensor:
-        bias = q.new_zeros((), dtype=torch.float32) if valid is None else torch.where(valid, 0, -math.inf)[:, None, None, None]
+        bias = (
+            q.new_zeros((), dtype=torch.float32)
+            if valid is None
+            else torch.where(valid, 0, -math.inf)[:, None, None, None]
+        )
         maps = torch.add(bias, (q @ k.transpose(-1, -2)).float(), alpha=q.shape[-1] ** -0.5).softmax(-1)
         if self.recorded is not None:
             first, *second = maps.unflatten(3, (self.group, -1)).transpose(2, 3).flatten(1, 2).unbind(2)

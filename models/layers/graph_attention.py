@@ -34,7 +34,9 @@ class _Layer(nn.Module):
         self.heads, self.widths = config.num_heads, (data.embed_dim, data.edge_dim, config.time_feat_dim)
         width = data.embed_dim + config.time_feat_dim
         if width % self.heads:
-            raise DiffDyGError(f"--num_heads {self.heads} does not divide {data.embed_dim} + --time_feat_dim = {width}.")
+            raise DiffDyGError(
+                f"--num_heads {self.heads} does not divide {data.embed_dim} + --time_feat_dim = {width}."
+            )
         self.query = nn.Linear(width, width, bias=False)
         self.key, self.value = (nn.Linear(sum(self.widths), width, bias=False) for _ in range(2))
         self.out, self.norm, self.dropout = nn.Linear(width, width), nn.LayerNorm(width), Dropout(config.dropout)
@@ -108,7 +110,9 @@ class GraphAttention(nn.Module):
         )
         # A neighbour is embedded at the time of its interaction.
         below_nodes, below_time = torch.cat([nodes, slots.node.flatten()]), torch.cat([time, slots.time.flatten()])
-        below = inputs(below_nodes) if depth == 1 else self(past, below_nodes, below_time, inputs, encode_time, depth - 1)
+        below = (
+            inputs(below_nodes) if depth == 1 else self(past, below_nodes, below_time, inputs, encode_time, depth - 1)
+        )
         own, neighbors = below.split([nodes.shape[0], slots.node.numel()])
         # Padding has no weight unless a row has nothing else, so only then does its gap matter.
         gaps = (time[:, None] - slots.time) * (slots.valid | ~slots.valid[:, -1:])

@@ -1,0 +1,110 @@
+"""What an import found, and how hard the dataset is."""
+
+import dataclasses
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+
+from evaluate_models_utils.figures import COLOURS, panels, save_figure
+from evaluate_models_utils.link_evaluation import LinkEvaluation
+from evaluate_models_utils.scoring import Scorer
+from evaluate_models_utils.tables import plain_table
+from models.base import DataShape
+from models.EdgeBank import EdgeBank, EdgeBankConfig
+from preprocessing.times import Clock
+from utils.datasets import Dataset
+from utils.errors import DiffDyGError
+from utils.events import Events, pair_key
+from utils.runtime import Runtime
+from utils.splits import Splits, split_events
+from utils.temporal_graph import TemporalGraph
+
+_SCORED_EVENTS = 200_000
+
+
+def clock_of(dataset: Dataset) -> Clock:
+    return Clock(**(dataset.description or {}).get("clock", {}))
+
+
+def summarise(dataset: Dataset, val_ratio: float, test_ratio: float, folder: Path) -> str:
+    """A table. The plot of activity is written into the folder."""
+    events, clock = dataset.events, clock_of(dataset)
+    first_of_pair = np.unique(pair_key(events.src, events.dst).numpy(), return_index=True)[1]
+    per_time = events.time.unique_consecutive(return_counts=True)[1]
+    rows = [
+        (
+            "nodes",
+            f"{len(events.nodes()):,} ({len(events.src.unique()):,} sources, {len(events.dst.unique()):,} destinations)",
+        ),
+        ("events", f"{len(events):,}"),
+        ("span", f"{clock.show(float(events.time[0]))} to {clock.show(float(events.time[-1]))}"),
+        ("ties", f"{int(per_time[per_time > 1].sum()) / len(events):.1%} of events share their time with another"),
+        ("repeats", f"{1 - len(first_of_pair) / len(events):.1%} of events repeat an earlier pair"),
+        ("features", f"{dataset.edge_features.shape[1]} per event, {dataset.node_features.shape[1]} per node"),
+    ]
+    if dataset.labels.any():
+        rows.append(("labels", f"{int((dataset.labels != 0).sum()):,} events are not labelled 0"))
+    try:
+        splits: Splits | None = split_events(dataset, val_ratio, test_ratio)
+    except DiffDyGError as error:
+        splits = None
+        rows.append(("split", f"It cannot be trained on as it is. {error}"))
+    if splits is not None:
+        rows += _split_rows(splits, dataset)
+    _plot_activity(events, first_of_pair, splits, clock, folder / "activity")
+    return "\n".join(line.rstrip() for line in plain_table(rows, ["", ""], labels=2).splitlines()[2:])
+
+
+def _split_rows(splits: Splits, dataset: Dataset) -> list[tuple[str, str]]:
+    before = dataset.events[: int(splits.validation.edge[0]) - 1]
+    new = len(dataset.events.nodes()) - len(before.nodes())
+    held_out = f"; {len(before) - len(splits.train):,} more are held out with a tenth of the nodes" * (
+        len(before) > len(splits.train)
+    )
+    # The bank takes in everything before the test at once, and a very long test is cut short.
+    scored = dataclasses.replace(splits, validation=splits.validation[-1:], test=splits.test[:_SCORED_EVENTS])
+    evaluation, case = LinkEvaluation(scored, same_time_visible=False), ("random", "test")
+    model = EdgeBank(EdgeBankConfig(), DataShape(dataset.num_nodes, 0, 0))
+    bank = Scorer(model, TemporalGraph.without_features(Events.empty()), Runtime(torch.device("cpu"), "float32"))
+    bank.observe(Events.join(splits.train, splits.validation[:-1]))
+    edge_bank, oracle = evaluation.metrics(case, *evaluation.score(bank, [case])[case]), evaluation.oracle(case)
+    scope = f"the first {_SCORED_EVENTS:,} test events" if len(splits.test) > _SCORED_EVENTS else "the test events"
+
+    def both(metrics: dict[str, float]) -> str:
+        return f"AP {100 * metrics['average_precision']:.2f}, AUC {100 * metrics['roc_auc']:.2f}"
+
+    return [
+        (
+            "split",
+            f"{len(splits.train):,} training, {len(splits.validation):,} validation, {len(splits.test):,} test{held_out}",
+        ),
+        ("new nodes", f"{new:,} first appear after the training period"),
+        ("EdgeBank", f"{both(edge_bank)} on {scope}: what remembering pairs achieves"),
+        (
+            "oracle",
+            f"{both(oracle['oracle'])}, since {oracle['real_negative_share']:.2%} of random negatives are real events",
+        ),
+    ]
+
+
+def _plot_activity(events: Events, first_of_pair: np.ndarray, splits: Splits | None, clock: Clock, stem: Path) -> None:
+    def shown(times: np.ndarray) -> np.ndarray:
+        if clock.dates:
+            return np.asarray(pd.to_datetime(clock.origin + times * 1e9, unit="ns").to_numpy())
+        return times + clock.origin
+
+    time = events.time.numpy()
+    edges = np.histogram_bin_edges(time, bins=min(100, len(np.unique(time))))
+    figure, (plot,) = panels(1, width=8, height=3.2)
+    for times, label, colour in ((time, "repeated pairs", COLOURS[0]), (time[first_of_pair], "new pairs", COLOURS[4])):
+        plot.stairs(np.histogram(times, edges)[0], shown(edges), fill=True, label=label, color=colour)
+    for part, line in ("validation", "--"), ("test", ":"):
+        if splits is not None:
+            plot.axvline(
+                shown(getattr(splits, part).time[:1].numpy())[0], color="black", linestyle=line, label=f"{part} starts"
+            )
+    plot.set(xlabel="Time (UTC)" if clock.dates else "Time", ylabel="Events")
+    figure.legend(loc="outside upper center", ncols=4, frameon=False)
+    save_figure(figure, stem, ["png"])

@@ -1,0 +1,230 @@
+"""Delimited text as people save it: any usual separator, with or without a header, comments or a title."""
+
+import bz2
+import contextlib
+import csv
+import gzip
+import io
+import itertools
+import lzma
+import re
+import zipfile
+import zlib
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from preprocessing.table import OBVIOUS_NAMES, BadRows, Source, Table, check_size, is_obvious, plain_name
+from utils.errors import DiffDyGError
+
+_SEPARATORS = ("\t", ";", "|", ",", " ")  # on a tie the earlier wins: commas also occur inside numbers
+_COMPRESSED = (".gz", ".bz2", ".xz", ".zst", ".zip")
+_SAMPLE_LINES, _LONGEST_LINE, _CELLS_PER_CHUNK = 300, 2**22, 2**18
+_COMMENT = re.compile(r"\s*([#%]+(\s|$)|//\s)")
+_VALUE = re.compile(r"[-+.$€£]?\d|[A-Za-z]{3,9}\.?,? (\d|[A-Za-z]{3,9} +\d)")
+_DATE_THEN_CLOCK = re.compile(
+    r'(?<!\S)(\d+[-/.]\w+[-/.]\d+ +\d+:\d\d\S*(?: +(?:[AaPp][Mm]|UTC|Z)\b)?)(?!\S)(?=[^"]*("[^"]*"[^"]*)*$)'
+)
+
+
+def _open_binary(path: Path, stack: contextlib.ExitStack) -> Any:
+    suffix = path.suffix.lower()
+    if suffix == ".zip":
+        archive = stack.enter_context(zipfile.ZipFile(path))
+        members = [name for name in archive.namelist() if not name.endswith("/") and "__MACOSX" not in name]
+        if len(members) != 1:
+            raise DiffDyGError(f"{path} holds {len(members)} files. Unpack it, and name the one with the events.")
+        return archive.open(members[0])
+    openers: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+    return pa.input_stream(path, "zstd") if suffix == ".zst" else openers.get(suffix, open)(path, "rb")
+
+
+class TextFile(Source):
+    def __init__(self, path: Path, encoding: str, expected: Sequence[str], fewest_columns: int) -> None:
+        """`expected` holds the column names that the user typed, which help to tell the header from a title."""
+        self.path, self.origin, self.encoding, self.remarks = path, str(path), encoding, []
+        with self._opened() as file:
+            lines = (file.readline(_LONGEST_LINE) for _ in itertools.count())
+            sample = list(
+                itertools.islice(
+                    ((n, s) for n, s in enumerate(itertools.takewhile(bool, lines), 1) if s.strip()), _SAMPLE_LINES
+                )
+            )
+        if any(len(line) == _LONGEST_LINE or "\0" in line for _, line in sample):
+            raise DiffDyGError(
+                f"{path} is not a table in {encoding} text. Save it as CSV in UTF-8, or give --encoding."
+            )
+        self._bytes_per_line = sum(len(line) for _, line in sample) / max(len(sample), 1)
+        self.konect = bool(sample) and sample[0][1].startswith("%")
+        body = [(number, line) for number, line in sample if not _COMMENT.match(line)]
+        self._join_clocks = any(_DATE_THEN_CLOCK.search(line) for _, line in body)
+        self._separator, self._width = self._choose_separator([line for _, line in body], fewest_columns)
+        self._find_header(sample, {plain_name(name) for name in expected if not name.isdecimal()} - {""})
+
+    @contextlib.contextmanager
+    def _opened(self) -> Iterator[IO[str]]:
+        try:
+            with contextlib.ExitStack() as stack:
+                yield stack.enter_context(io.TextIOWrapper(_open_binary(self.path, stack), self.encoding, newline=""))
+        except UnicodeError as error:
+            raise DiffDyGError(
+                f"{self.path} is not {self.encoding} text. Give its --encoding, such as cp1252 or utf-16."
+            ) from error
+        except LookupError as error:
+            if type(error) is not LookupError:
+                raise
+            raise DiffDyGError(f"--encoding {self.encoding} is not known.") from error
+        except (EOFError, OSError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, NotImplementedError) as error:
+            raise DiffDyGError(f"{self.path} cannot be read: {getattr(error, 'strerror', None) or error}.") from error
+
+    def _reader(self, lines: Iterable[str], separator: str) -> Any:
+        if separator == " ":
+            lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
+            if self._join_clocks:
+                lines = (_DATE_THEN_CLOCK.sub(r'"\1"', line) for line in lines)
+        return csv.reader(lines, delimiter=separator, skipinitialspace=True)
+
+    def _cells(self, line: str, separator: str) -> list[str]:
+        try:
+            return [cell.strip() for cell in next(self._reader([line], separator), [])]
+        except csv.Error:
+            return []
+
+    def _choose_separator(self, lines: list[str], fewest_columns: int) -> tuple[str, int]:
+        """The one that gives the most rows the same number of fields."""
+        best = (0, ",", 1)
+        for separator in _SEPARATORS:
+            rows = [self._cells(line, separator) for line in lines]
+            # Later rows first, so that in a short file a tie goes to the data and not to a title.
+            widths = Counter(len(row) for row in rows[::-1] if len(row) >= max(fewest_columns, 2) and any(row))
+            for width, count in widths.most_common(1):
+                # Spaces also occur inside values and titles, so they have to win clearly.
+                if count > best[0] * (2 if separator == " " else 1):
+                    best = count, separator, width
+        if not lines or (not best[0] and fewest_columns > 1):
+            found = "is empty" if not lines else f"has no rows of {fewest_columns} or more fields"
+            raise DiffDyGError(
+                f"{self.path} {found}. Fields may be separated by commas, semicolons, tabs, | or spaces."
+            )
+        return best[1:]
+
+    def _find_header(self, sample: list[tuple[int, str]], expected: set[str]) -> None:
+        rows = [
+            (n, self._cells(line.lstrip("#%/ ") if _COMMENT.match(line) else line, self._separator), line)
+            for n, line in sample
+        ]
+
+        def names_in(cells: list[str]) -> int:
+            return sum(
+                plain_name(c) in expected or any(is_obvious(role, c) for role in OBVIOUS_NAMES) for c in cells if c
+            )
+
+        def is_full(cells: list[str]) -> bool:
+            return len(cells) >= self._width - 1 and sum(map(bool, cells)) >= min(2, self._width)
+
+        full = [(n, cells) for n, cells, line in rows if is_full(cells) and not _COMMENT.match(line)]
+        data = [(n, cells) for n, cells in full if any(map(_VALUE.match, cells))]
+        # A title may hold a date and look like data, so a row of known names wins even a little further down.
+        named = [
+            (n, cells)
+            for n, cells, line in rows[:30]
+            if names_in(cells) >= 2 and (len(cells) == self._width or not _COMMENT.match(line))
+            and (names_in(cells) > 2 or sum(m < n for m, _ in data) < 3 and not any(_VALUE.match(c) and not c.isdecimal() for c in cells))
+        ]  # fmt: skip
+        above = [(n, cells) for n, cells in full if data and n < data[0][0] and len(cells) == self._width]
+        only_names = [(n, cells) for n, cells in full[:1] if not data and names_in(cells)]
+        first_two = [
+            (n, cells) for n, cells in named[:1] if not data or n <= data[0][0] or not any(map(_VALUE.match, cells))
+        ]
+        header = (first_two or above[-1:] or only_names or [None])[0]
+        self.has_header = header is not None
+        if header is not None:
+            self._skip, self._header = header
+            # DyGLib's raw files have more fields than names, and R leaves out the name of its first column.
+            self.names = self._header + [""] * (self._width - len(self._header))
+            if (
+                len(self._header) == self._width - 1
+                and all(cells[0].isdecimal() for _, cells in data)
+                and self._row_numbers(data)
+            ):
+                self.names = ["", *self._header]
+        else:
+            # Only lines that cannot be a damaged event count as a title.
+            first = [
+                n
+                for n, cells, line in rows
+                if not _COMMENT.match(line) and sum(map(bool, cells)) >= min(2, self._width)
+            ]
+            self._skip, self._header, self.names = (first or [1])[0] - 1, [], [""] * self._width
+        if titles := [n for n, _, line in rows if n < self._skip + (header is None) and not _COMMENT.match(line)]:
+            self.remarks.append(f"Skipped {len(titles)} line{'s' * (len(titles) > 1)} above the table.")
+
+    @staticmethod
+    def _row_numbers(data: list[tuple[int, list[str]]]) -> bool:
+        return len(data) > 2 and [int(cells[0]) for _, cells in data] == list(range(1, len(data) + 1))
+
+    def read(self, positions: Sequence[int]) -> Table:
+        if self.path.suffix.lower() not in _COMPRESSED:
+            # Later lines are often longer than the sample's, so only a clear excess is refused unread.
+            estimate = self.path.stat().st_size / self._bytes_per_line
+            if estimate > 2e6:
+                check_size(self.origin, estimate / 1.5, len(positions))
+        bad, width, needed = BadRows(self.origin), len(self.names), max(positions) + 1
+        chunks: dict[int, list[pa.Array]] = {position: [] for position in positions}
+        lines, total, end = [], 0, 0
+        with self._opened() as file:
+            reader = self._reader(itertools.islice(file, self._skip, None), self._separator)
+            while True:
+                rows, starts, last_end = [], [], end
+                try:
+                    for row in itertools.islice(reader, max(_CELLS_PER_CHUNK // width, 1)):
+                        start, end = self._skip + end + 1, reader.line_num
+                        if len(row) != width or not row[0] or row[0][0] in "#%/ \t" or row == self._header:
+                            row = self._irregular(row, start, needed, bad)
+                        if row:
+                            rows.append(row)
+                            starts.append(start)
+                        if self._skip + end > start:
+                            self._check_quotes(row, start, bad)
+                except csv.Error as error:
+                    raise DiffDyGError(f"{self.path}, line {self._skip + end + 1}: a quote is never closed.") from error
+                if end == last_end:
+                    break
+                total += len(rows)
+                check_size(self.origin, total, len(positions))
+                lines.append(np.array(starts, dtype=np.int64))
+                for position, column in chunks.items():
+                    column.append(pc.utf8_trim_whitespace(pa.array([row[position] for row in rows], pa.string())))
+        columns = {position: pa.chunked_array(column, pa.string()) for position, column in chunks.items()}
+        return Table(columns, np.concatenate([np.empty(0, np.int64), *lines]), bad)
+
+    def _check_quotes(self, row: list[str], line: int, bad: BadRows) -> None:
+        """A value may span lines. One that holds whole rows is a stray quote that has swallowed them."""
+        for cell in row:
+            inner = cell.splitlines()[1:]
+            if (
+                inner
+                and all(len(self._cells(text, self._separator)) == len(self.names) > 1 for text in inner[:-1] or inner)
+                and self._separator != " "
+            ):
+                raise DiffDyGError(f"{self.path}, line {line}: a quote is never closed, and takes in the next rows.")
+
+    def _irregular(self, row: list[str], line: int, needed: int, bad: BadRows) -> list[str]:
+        """The row with the table's width; or nothing if it is empty, a comment, a repeated header or bad."""
+        cells, width = [cell.strip() for cell in row], len(self.names)
+        if not any(cells) or cells == self._header:
+            return []
+        marked = cells[0].startswith(("#", "%", "//"))
+        if marked and (len(cells) != width or _COMMENT.match(cells[0] + " ")):
+            return []
+        if not any(cells[width:]) and (len(cells) >= width or (len(cells) >= needed and self._separator != " ")):
+            return cells[:width] + [""] * (width - len(cells))
+        if any("\n" in cell for cell in cells):
+            raise DiffDyGError(f"{self.path}, line {line}: a quote is never closed, and takes in the next rows.")
+        bad.add([line], f"it does not have the table's {width} fields", lambda _: self._separator.join(row))
+        return []
