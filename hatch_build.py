@@ -8,6 +8,10 @@ from typing import Any
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 PACKAGES = ("evaluate_models_utils", "experiments", "models", "preprocessing", "training", "utils")
+SCRIPTS = (
+    "diffdyg", "preprocess_data", "train_link_prediction", "evaluate_link_prediction", "predict_links",
+    "train_node_classification", "evaluate_node_classification", "diagnose_attention", "audit_model",
+)  # fmt: skip
 _OWN_IMPORT = re.compile(rf"^(\s*from )(?=({'|'.join(PACKAGES)})\b[\w.]* import )", re.MULTILINE)
 
 
@@ -16,13 +20,7 @@ class FlatLayoutHook(BuildHookInterface):  # type: ignore[type-arg]
         if version == "editable":
             return
         root, self._staging = Path(self.root), tempfile.TemporaryDirectory()
-        scripts = [
-            path
-            for path in root.glob("*.py")
-            if path.name == "diffdyg.py"
-            or "sys.exit(run_command(" in path.read_text("utf-8")
-            and path.name != "hatch_build.py"
-        ]
+        scripts = [root / f"{name}.py" for name in SCRIPTS]
         inside = [path for name in PACKAGES for path in (root / name).rglob("*") if path.suffix in (".py", ".csv")]
         for path in scripts + inside:
             target = Path(self._staging.name, "__init__.py" if path.name == "diffdyg.py" else path.relative_to(root))

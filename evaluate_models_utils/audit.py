@@ -92,7 +92,9 @@ class Audit:
         past.reseed(self.seed)
         scorer = Scorer((model or copy.deepcopy(self.model)).eval(), past, _CPU)
         scorer.reset(self.seed)
-        feed, last_of_its_time = scorer.feed(events), len(scene.earlier) + max(len(scene.same_time) - 1, 0)
+        # Whole blocks only: where the scene happens to end must not close one.
+        feed = scorer.feed(events[: len(events) // BLOCK * BLOCK])
+        last_of_its_time = len(scene.earlier) + max(len(scene.same_time) - 1, 0)
         feed.advance(last_of_its_time // BLOCK if self.same_time_visible else int(feed.visible(scene.time)[0]))
         return scorer
 

@@ -94,7 +94,10 @@ class Diagnoser:
         scores = self.scorer.map(
             function, events.src.repeat(2), torch.cat([events.dst, negatives]), events.time.repeat(2)
         )
-        return [paired_metrics(*np.split(column, 2), batch)["average_precision"] for column in scores.T.numpy()]
+        return [
+            paired_metrics(good, bad, batch)["average_precision"]
+            for good, bad in scores.T.unflatten(1, (2, -1)).numpy()
+        ]
 
     def average_precision(self, part: str) -> float | None:
         if not len(self.evaluation.events(part)):

@@ -55,7 +55,8 @@ def masking_figure(results: Sequence[Result]) -> Figure:
     for result in results:
         plot, curves, name = axes[datasets.index(result["dataset_name"])], result["masking"], result["model_name"]
         for kind, line in (("critical", "-"), ("random", "--")):
-            look = style(models.index(name)) | ({"markerfacecolor": "white"} if kind == "random" else {})
+            look = style(models.index(name))
+            look["markerfacecolor"] = "white" if kind == "random" else look["color"]
             plot.plot(
                 curves["retention"], 100 * np.array(curves[kind]), linestyle=line, label=f"{name}, {kind}", **look
             )
@@ -107,7 +108,6 @@ def query_figure(view: AttentionView, critical: Tensor, title: str) -> Figure:
     maps = {"A₁": view.maps.first, "λA₂": view.maps.second, "A₁ − λA₂": view.maps.signed}
     shown = {"A": view.maps.first} if view.maps.second is None else {k: v for k, v in maps.items() if v is not None}
     groups = [group for group in range(view.key_nodes.shape[1]) if view.query_nodes[0, group].any()][-2:]
-    names = ["source", "destination"] if view.key_nodes.shape[1] == 2 and view.key_nodes is view.query_nodes else None
     side = max(3.6, 0.1 * view.key_nodes.shape[2])
     figure = Figure(figsize=(max(side * len(shown) + 1, 5.6), (side + 0.2) * len(groups) + 0.6), layout="constrained")
     figure.suptitle(f"{title}\nTokens are labelled by node; critical ones are green and starred", fontsize=9)
@@ -118,8 +118,7 @@ def query_figure(view: AttentionView, critical: Tensor, title: str) -> Figure:
         limit = max(float(np.abs(image).max()) for image in images.values())
         for plot, (name, image) in zip(row, images.items(), strict=True):
             drawn = plot.imshow(image, cmap="RdBu_r", vmin=-limit, vmax=limit, aspect="auto")
-            where = names[group] if names else f"block {group + 1}" if view.key_nodes.shape[1] > 1 else "both ends"
-            plot.set_title(f"{name}, {where}", fontsize=9)
+            plot.set_title(f"{name}, {view.group_names[group]}", fontsize=9)
             for axis, nodes in ((plot.yaxis, tokens[0]), (plot.xaxis, tokens[1])):
                 _label_tokens(axis, nodes[nodes.any(-1)], critical)
             plot.tick_params(labelsize=6, length=0)

@@ -45,7 +45,7 @@ class BlockFeed:
         return torch.from_numpy(np.searchsorted(self._last_times, time.numpy()))
 
     def visible_to_own_events(self, time: Tensor, same_time_visible: bool) -> Tensor:
-        """For the rows of a one-part stream. The published protocol shows each all earlier blocks, whatever their time."""
+        """For the rows of a one-part stream. The published protocol shows all earlier blocks, whatever their time."""
         return torch.arange(len(time)) // BLOCK if same_time_visible else self.visible(time)
 
     def advance(self, blocks: int) -> None:

@@ -11,7 +11,6 @@ from torch import Tensor, nn
 
 from models.base import DataShape
 from models.flags import ChannelWidth, DropoutRate, NumHeads, NumLayers, PatchSize, SequenceLength, TimeWidth
-from models.layers.attention import AttentionMaps
 from models.layers.basic import CountEncoder, join_channels
 from models.layers.blocks import PreNormBlock
 from models.layers.sequences import AttentionView, PatchLinear, SequenceEncoder, by_pair, co_occurrence, pad_to_patches
@@ -84,6 +83,6 @@ class DyGFormer(SequenceEncoder):
         return self.output.forward(layout.unpack(x).unflatten(1, (2, -1)).mean(2)).unbind(1)
 
     def attention(self, past: TemporalGraph, slots: Neighbors, roots: Tensor, time: Tensor) -> AttentionView:
-        first, second = self._last_maps(past, slots, roots, time)
-        nodes = by_pair(slots.node).reshape(first.shape[0], 1, -1, self.config.patch_size)
-        return AttentionView(AttentionMaps(first[:, None], None if second is None else second[:, None]), nodes, nodes)
+        maps = self._last_maps(past, slots, roots, time).map(lambda joint: joint[:, None])
+        nodes = by_pair(slots.node).reshape(len(roots) // 2, 1, -1, self.config.patch_size)
+        return AttentionView(maps, nodes, nodes, ["source, then destination"])

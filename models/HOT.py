@@ -105,4 +105,5 @@ class HOT(SequenceEncoder):
             maps.append(run)
             queries.append(nodes)
             keys.append(torch.cat([F.pad(nodes, (0, 0, 0, 0, 1, -1)), nodes], 2))
-        return AttentionView(AttentionMaps(torch.cat(maps, 1), None), torch.cat(queries, 1), torch.cat(keys, 1))
+        names = [f"block {number + 1}" for number in range(sum(run.shape[1] for run in runs))]
+        return AttentionView(AttentionMaps(torch.cat(maps, 1), None), torch.cat(queries, 1), torch.cat(keys, 1), names)

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from preprocessing.features import Feature, encode_features, fit_feature, read_labels, read_values
-from preprocessing.ids import NodeIds, number_by_first_use, read_ids
+from preprocessing.ids import NodeIds, look_alikes, number_by_first_use, read_ids
 from preprocessing.numbers import Column
 from preprocessing.options import Importing, Reading
 from preprocessing.sources import as_column, open_source
@@ -100,6 +100,8 @@ def import_events(
 
     clock = replace(clock, origin=times[order[0]].item())
     src, dst, ids = _number_nodes(ends, order, options.bipartite)
+    if similar := look_alikes(ids.names):
+        remarks.append("Ids are taken exactly as they are written, so {!r} and {!r} are two nodes.".format(*similar))
     events = Events(src, dst, torch.from_numpy(clock.elapsed(times[order])), torch.arange(1, len(order) + 1))
     description: dict[str, Any] = {"columns": {role: _column_name(source, place) for role, place in roles.items()}}
     description |= {"clock": asdict(clock), "decimal": reading.decimal}
@@ -182,11 +184,15 @@ def _node_features(
             side,
         )
     elif ids.bipartite:
-        table.reject(found.all(1), "a source and a destination have this id; add a column called side", key)
+        table.reject(
+            (found[:, 0] > 0) & (found[:, 1] > 0),
+            "a source and a destination have this id; add a column called side",
+            key,
+        )
     if not found.any():
         raise DiffDyGError(f"No id in column {_column_name(source, key)!r} of {source.origin} occurs in the events.")
     # In a bipartite graph, a node without events has no side unless the file says.
-    placeable = found.any(1) | (side is not None or not ids.bipartite)
+    placeable = (found.max(1) > 0) | (side is not None or not ids.bipartite)
     nodes = np.array(
         [
             ids.find(n, end) or ids.add(n, end) if ok else 0

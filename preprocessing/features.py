@@ -30,10 +30,11 @@ class Feature:
 
 
 def read_values(table: Table, position: int, name: str, categorical: bool | None, decimal: str) -> np.ndarray | Column:
-    """Numbers with NaN, or lower-case text with null, where a value is missing."""
+    """Numbers with NaN, or text in one spelling with null, where a value is missing."""
     column, missing = table.columns[position], is_missing(table.columns[position])
     if categorical or (categorical is None and not looks_numeric(column)):
-        return pc.if_else(pa.array(missing), None, pc.utf8_lower(column.cast(pa.string())))
+        text = pc.utf8_rtrim(pc.utf8_lower(pc.utf8_normalize(column.cast(pa.string()), "NFKC")), ".")
+        return pc.if_else(pa.array(missing), None, text)
     values = to_floats(column, decimal, table.place)
     table.reject(~(np.abs(values) < 1e30) & ~missing, f"{name} is not a finite number", position)
     return values

@@ -1,6 +1,7 @@
 """The user's ids, which are text, and the node numbers that stand for them."""
 
 import json
+import unicodedata
 from functools import cached_property
 from pathlib import Path
 
@@ -43,13 +44,27 @@ def number_by_first_use(*columns: Column, order: np.ndarray) -> tuple[list[np.nd
     codes = np.concatenate([chunk.indices for chunk in encoded.chunks]).reshape(len(columns), -1)[:, order]
     renumbered = pc.dictionary_encode(pa.array(codes.T.reshape(-1)))
     numbers = np.asarray(renumbered.indices).reshape(-1, len(columns)).T
-    return [row.astype(np.int64) for row in numbers], encoded.chunks[-1].dictionary.take(
-        renumbered.dictionary
-    ).to_pylist()
+    names = encoded.chunks[-1].dictionary.take(renumbered.dictionary).to_pylist()
+    same = np.asarray(pc.dictionary_encode(pa.array(map(_key, names), pa.string())).indices, dtype=np.int64)
+    return [same[row] for row in numbers], [names[first] for first in np.unique(same, return_index=True)[1]]
+
+
+def _key(name: str) -> str:
+    """An accented letter has two spellings in Unicode. Both mean one node, which keeps the spelling seen first."""
+    return unicodedata.normalize("NFC", name)
+
+
+def look_alikes(names: list[str]) -> list[str]:
+    """Two ids that differ only in letter case or a trailing .0, if there are any."""
+    seen: dict[str, str] = {}
+    for name in names:
+        if (other := seen.setdefault(name.casefold().removesuffix(".0"), name)) != name:
+            return [other, name]
+    return []
 
 
 class NodeIds:
-    """Node n has the id `names[n - 1]`. In a bipartite graph the two sides may use the same text for different nodes."""
+    """Node n has the id `names[n - 1]`. In a bipartite graph, each side has its own ids."""
 
     def __init__(self, names: list[str], is_destination: list[bool] | None = None) -> None:
         self.names, self.is_destination = names, is_destination
@@ -64,18 +79,18 @@ class NodeIds:
     @cached_property
     def _numbers(self) -> tuple[dict[str, int], dict[str, int]]:
         if self.is_destination is None:
-            return (numbers := dict(zip(self.names, range(1, len(self) + 1), strict=True))), numbers
+            return (numbers := dict(zip(map(_key, self.names), range(1, len(self) + 1), strict=True))), numbers
         sides: tuple[dict[str, int], dict[str, int]] = {}, {}
         for number, (name, side) in enumerate(zip(self.names, self.is_destination, strict=True), 1):
-            sides[side][name] = number
+            sides[side][_key(name)] = number
         return sides
 
     def find(self, name: str, destination: bool) -> int:
         """0 for an id that is not known."""
-        return self._numbers[destination].get(name, 0)
+        return self._numbers[destination].get(_key(name), 0)
 
     def add(self, name: str, destination: bool) -> int:
-        self._numbers[destination][name] = len(self) + 1
+        self._numbers[destination][_key(name)] = len(self) + 1
         self.names.append(name)
         if self.is_destination is not None:
             self.is_destination.append(destination)
@@ -87,7 +102,7 @@ class NodeIds:
             self.add("", False)
 
     def write(self, folder: Path) -> None:
-        sides = self.is_destination and [int(side) for side in self.is_destination]
+        sides = None if self.is_destination is None else [int(side) for side in self.is_destination]
         content = {"format_version": FORMAT_VERSIONS["dataset"], "ids": self.names, "is_destination": sides}
         write_bytes(folder / IDS_FILE, json.dumps(content, ensure_ascii=False).encode())
 

@@ -1,6 +1,7 @@
 """Numbers as people and spreadsheets spell them."""
 
 from collections.abc import Callable
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -8,7 +9,7 @@ import pyarrow.compute as pc
 
 from utils.errors import DiffDyGError
 
-Column = pa.ChunkedArray
+Column: TypeAlias = pa.ChunkedArray
 _PLAIN = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 _MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "none", "-", "?", "\\n", "nat"]
 

@@ -32,11 +32,12 @@ def summarise(dataset: Dataset, val_ratio: float, test_ratio: float, folder: Pat
     """A table. The plot of activity is written into the folder."""
     events, clock = dataset.events, clock_of(dataset)
     first_of_pair = np.unique(pair_key(events.src, events.dst).numpy(), return_index=True)[1]
+    sources, destinations = (int(torch.bincount(end).count_nonzero()) for end in (events.src, events.dst))
     per_time = events.time.unique_consecutive(return_counts=True)[1]
     rows = [
         (
             "nodes",
-            f"{len(events.nodes()):,} ({len(events.src.unique()):,} sources, {len(events.dst.unique()):,} destinations)",
+            f"{len(events.nodes()):,} ({sources:,} sources, {destinations:,} destinations)",
         ),
         ("events", f"{len(events):,}"),
         ("span", f"{clock.show(float(events.time[0]))} to {clock.show(float(events.time[-1]))}"),
@@ -84,7 +85,7 @@ def _split_rows(splits: Splits, dataset: Dataset) -> list[tuple[str, str]]:
         ("EdgeBank", f"{both(edge_bank)} on {scope}: what remembering pairs achieves"),
         (
             "oracle",
-            f"{both(oracle['oracle'])}, since {oracle['real_negative_share']:.2%} of random negatives are real events",
+            f"{both(oracle['oracle'])}; {oracle['real_negative_share']:.2%} of the negatives are real events",
         ),
     ]
 

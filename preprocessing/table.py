@@ -135,7 +135,7 @@ class Source:
     def roles(
         self, typed: dict[str, str], optional: Sequence[str] = (), known: dict[str, str] | None = None
     ) -> dict[str, int]:
-        """The position of each role's column: typed, called as it was at import, obviously named, or in its usual place."""
+        """Each role's column: the typed one, the one named as at import, an obvious name, or the usual place."""
         found = {role: self.position(name, role) for role, name in typed.items() if name}
         if len(set(found.values())) < len(found):
             raise DiffDyGError(f"{' and '.join(f'--{role}' for role in found)} must name different columns.")

@@ -19,14 +19,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from preprocessing.table import OBVIOUS_NAMES, BadRows, Source, Table, check_size, is_obvious, plain_name
+from preprocessing.heading import Line, find_heading
+from preprocessing.table import BadRows, Source, Table, check_size
 from utils.errors import DiffDyGError
 
 _SEPARATORS = ("\t", ";", "|", ",", " ")  # on a tie the earlier wins: commas also occur inside numbers
 _COMPRESSED = (".gz", ".bz2", ".xz", ".zst", ".zip")
 _SAMPLE_LINES, _LONGEST_LINE, _CELLS_PER_CHUNK = 300, 2**22, 2**18
 _COMMENT = re.compile(r"\s*([#%]+(\s|$)|//\s)")
-_VALUE = re.compile(r"[-+.$€£]?\d|[A-Za-z]{3,9}\.?,? (\d|[A-Za-z]{3,9} +\d)")
 _DATE_THEN_CLOCK = re.compile(
     r'(?<!\S)(\d+[-/.]\w+[-/.]\d+ +\d+:\d\d\S*(?: +(?:[AaPp][Mm]|UTC|Z)\b)?)(?!\S)(?=[^"]*("[^"]*"[^"]*)*$)'
 )
@@ -63,8 +63,12 @@ class TextFile(Source):
         self.konect = bool(sample) and sample[0][1].startswith("%")
         body = [(number, line) for number, line in sample if not _COMMENT.match(line)]
         self._join_clocks = any(_DATE_THEN_CLOCK.search(line) for _, line in body)
-        self._separator, self._width = self._choose_separator([line for _, line in body], fewest_columns)
-        self._find_header(sample, {plain_name(name) for name in expected if not name.isdecimal()} - {""})
+        self._separator, width = self._choose_separator([line for _, line in body], fewest_columns)
+        heading = find_heading([self._split(*line) for line in sample], width, expected)
+        self._skip, self._header, self.names = heading.last_line, heading.cells, heading.names
+        self.has_header = bool(heading.cells)
+        if heading.titles:
+            self.remarks.append(f"Skipped {heading.titles} line{'s' * (heading.titles > 1)} above the table.")
 
     @contextlib.contextmanager
     def _opened(self) -> Iterator[IO[str]]:
@@ -113,60 +117,9 @@ class TextFile(Source):
             )
         return best[1:]
 
-    def _find_header(self, sample: list[tuple[int, str]], expected: set[str]) -> None:
-        rows = [
-            (n, self._cells(line.lstrip("#%/ ") if _COMMENT.match(line) else line, self._separator), line)
-            for n, line in sample
-        ]
-
-        def names_in(cells: list[str]) -> int:
-            return sum(
-                plain_name(c) in expected or any(is_obvious(role, c) for role in OBVIOUS_NAMES) for c in cells if c
-            )
-
-        def is_full(cells: list[str]) -> bool:
-            return len(cells) >= self._width - 1 and sum(map(bool, cells)) >= min(2, self._width)
-
-        full = [(n, cells) for n, cells, line in rows if is_full(cells) and not _COMMENT.match(line)]
-        data = [(n, cells) for n, cells in full if any(map(_VALUE.match, cells))]
-        # A title may hold a date and look like data, so a row of known names wins even a little further down.
-        named = [
-            (n, cells)
-            for n, cells, line in rows[:30]
-            if names_in(cells) >= 2 and (len(cells) == self._width or not _COMMENT.match(line))
-            and (names_in(cells) > 2 or sum(m < n for m, _ in data) < 3 and not any(_VALUE.match(c) and not c.isdecimal() for c in cells))
-        ]  # fmt: skip
-        above = [(n, cells) for n, cells in full if data and n < data[0][0] and len(cells) == self._width]
-        only_names = [(n, cells) for n, cells in full[:1] if not data and names_in(cells)]
-        first_two = [
-            (n, cells) for n, cells in named[:1] if not data or n <= data[0][0] or not any(map(_VALUE.match, cells))
-        ]
-        header = (first_two or above[-1:] or only_names or [None])[0]
-        self.has_header = header is not None
-        if header is not None:
-            self._skip, self._header = header
-            # DyGLib's raw files have more fields than names, and R leaves out the name of its first column.
-            self.names = self._header + [""] * (self._width - len(self._header))
-            if (
-                len(self._header) == self._width - 1
-                and all(cells[0].isdecimal() for _, cells in data)
-                and self._row_numbers(data)
-            ):
-                self.names = ["", *self._header]
-        else:
-            # Only lines that cannot be a damaged event count as a title.
-            first = [
-                n
-                for n, cells, line in rows
-                if not _COMMENT.match(line) and sum(map(bool, cells)) >= min(2, self._width)
-            ]
-            self._skip, self._header, self.names = (first or [1])[0] - 1, [], [""] * self._width
-        if titles := [n for n, _, line in rows if n < self._skip + (header is None) and not _COMMENT.match(line)]:
-            self.remarks.append(f"Skipped {len(titles)} line{'s' * (len(titles) > 1)} above the table.")
-
-    @staticmethod
-    def _row_numbers(data: list[tuple[int, list[str]]]) -> bool:
-        return len(data) > 2 and [int(cells[0]) for _, cells in data] == list(range(1, len(data) + 1))
+    def _split(self, number: int, text: str) -> Line:
+        comment = bool(_COMMENT.match(text))
+        return Line(number, self._cells(text.lstrip("#%/ ") if comment else text, self._separator), comment)
 
     def read(self, positions: Sequence[int]) -> Table:
         if self.path.suffix.lower() not in _COMPRESSED:
@@ -190,9 +143,9 @@ class TextFile(Source):
                             rows.append(row)
                             starts.append(start)
                         if self._skip + end > start:
-                            self._check_quotes(row, start, bad)
+                            self._check_quotes(row, start)
                 except csv.Error as error:
-                    raise DiffDyGError(f"{self.path}, line {self._skip + end + 1}: a quote is never closed.") from error
+                    raise self._unclosed_quote(self._skip + end + 1) from error
                 if end == last_end:
                     break
                 total += len(rows)
@@ -203,16 +156,16 @@ class TextFile(Source):
         columns = {position: pa.chunked_array(column, pa.string()) for position, column in chunks.items()}
         return Table(columns, np.concatenate([np.empty(0, np.int64), *lines]), bad)
 
-    def _check_quotes(self, row: list[str], line: int, bad: BadRows) -> None:
+    def _check_quotes(self, row: list[str], line: int) -> None:
         """A value may span lines. One that holds whole rows is a stray quote that has swallowed them."""
         for cell in row:
             inner = cell.splitlines()[1:]
-            if (
-                inner
-                and all(len(self._cells(text, self._separator)) == len(self.names) > 1 for text in inner[:-1] or inner)
-                and self._separator != " "
-            ):
-                raise DiffDyGError(f"{self.path}, line {line}: a quote is never closed, and takes in the next rows.")
+            widths = {len(self._cells(text, self._separator)) for text in inner[:-1] or inner}
+            if widths == {len(self.names)}:
+                raise self._unclosed_quote(line)
+
+    def _unclosed_quote(self, line: int) -> DiffDyGError:
+        return DiffDyGError(f"{self.path}, line {line}: a quote is never closed, and takes in the next rows.")
 
     def _irregular(self, row: list[str], line: int, needed: int, bad: BadRows) -> list[str]:
         """The row with the table's width; or nothing if it is empty, a comment, a repeated header or bad."""
@@ -225,6 +178,6 @@ class TextFile(Source):
         if not any(cells[width:]) and (len(cells) >= width or (len(cells) >= needed and self._separator != " ")):
             return cells[:width] + [""] * (width - len(cells))
         if any("\n" in cell for cell in cells):
-            raise DiffDyGError(f"{self.path}, line {line}: a quote is never closed, and takes in the next rows.")
+            raise self._unclosed_quote(line)
         bad.add([line], f"it does not have the table's {width} fields", lambda _: self._separator.join(row))
         return []

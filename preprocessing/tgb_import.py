@@ -61,9 +61,8 @@ def import_tgb(name: str, raw_dir: Path, folder: Path) -> Imported:
         np.save(folder / f"negatives_{part}_offsets.npy", np.cumsum([0, *map(len, rows)]))
 
     nodes, origin = int(max(src.max(), dst.max())) + 1, int(time[0])
-    events = Events(
-        *map(torch.from_numpy, (src + 1, dst + 1, (time - origin).astype(np.float64))), torch.arange(1, len(src) + 1)
-    )
+    elapsed = torch.from_numpy(time - origin).double()
+    events = Events(torch.from_numpy(src + 1), torch.from_numpy(dst + 1), elapsed, torch.arange(1, len(src) + 1))
     node_features = np.zeros((nodes, 1)) if tgb.node_feat is None else np.asarray(tgb.node_feat)
     description = {
         "clock": {"dates": False, "origin": origin},

@@ -35,11 +35,9 @@ class Clock:
         if pa.types.is_temporal(column.type):
             return Clock(True, 0, date_order)
         present = column.filter(pa.array(~is_missing(column)))
-        compact = len(present) and all(
-            matches(part.cast(pa.string()), _COMPACT).all()
-            for part in (present[:50], present)[: 1 + matches(present[:50].cast(pa.string()), _COMPACT).all()]
-        )
-        return Clock(bool(compact) or not looks_numeric(column), 0, date_order)
+        parts = present[:50], present  # the first few rule out most columns
+        compact = len(present) > 0 and all(matches(part.cast(pa.string()), _COMPACT).all() for part in parts)
+        return Clock(compact or not looks_numeric(column), 0, date_order)
 
     def read(self, column: Column, decimal: str, place: Place) -> tuple[np.ndarray, np.ndarray, "Clock"]:
         """The user's values, whole numbers kept exact; which are valid; and the clock with any date order learnt."""
@@ -83,6 +81,7 @@ def _read_dates(column: Column, order: str, place: Place) -> tuple[np.ndarray, s
         text, order = _as_year_first(text, numeric, order, place)
     for pattern, spelling in (
         (r"^(\d{4})[/.](\d\d?)[/.](\d)", r"\1-\2-\3"),
+        (r"^(\d{8})(\d{6})$", r"\1T\2"),
         (r"(:\d\d),(\d)", r"\1.\2"),
         (r" ?(UTC|GMT)([-+]|$)", r"\2"),
     ):

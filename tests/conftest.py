@@ -16,3 +16,10 @@ torch.set_num_threads(1)
 def _in_a_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     torch.manual_seed(0)
+
+
+@pytest.fixture(autouse=True)
+def _without_other_tests_models(monkeypatch):
+    from models import registry
+
+    monkeypatch.setattr(registry, "_models", registry.all_models())

@@ -47,7 +47,8 @@ def make_dataset(events, nodes=None, node_width=3, edge_width=2, name="made", se
     node_features = torch.randn(nodes + 1, node_width, generator=generator)
     edge_features = torch.randn(len(events) + 1, edge_width, generator=generator)
     node_features[0], edge_features[0] = 0, 0
-    return Dataset(name, events, (events.src % 3 == 0).float(), node_features, edge_features, node_width, edge_width)
+    labels = (node_features[events.src].sum(1) > 0).float()
+    return Dataset(name, events, labels, node_features, edge_features, node_width, edge_width)
 
 
 def make_graph(events, nodes=20, **widths):

@@ -89,12 +89,9 @@ def diffdyg(model, past, u, v, t):
             affine(model.time_channel, timing),
             affine(model.count_channel, code),
         ]
-        z = torch.cat(
-            channels + [affine(model.hop_channel, torch.tensor(hops)[:, None])]
-            if config.spatial_encoding
-            else channels,
-            1,
-        )
+        if config.spatial_encoding:
+            channels.append(affine(model.hop_channel, torch.tensor(hops)[:, None]))
+        z = torch.cat(channels, 1)
         for block in model.blocks:
             z = z + attention(block.attention, F.rms_norm(z, z.shape[1:], block.attention_gain, 1e-6), places)[0]
             y = F.rms_norm(z, z.shape[1:], block.feed_forward_gain, 1e-6)

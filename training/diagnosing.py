@@ -60,7 +60,9 @@ def diagnose(flags: Flags) -> Result:
 
     shift_scorer = diagnoser.scorer
     if options.mmd_model:
-        shared = {name: flags[name] for name in ("output_dir", "model_file", "load_best_configs") if name in flags}
+        shared: Flags = {
+            name: flags[name] for name in ("output_dir", "model_file", "load_best_configs") if name in flags
+        }
         shared |= vars(experiment.data.protocol) | {"model_name": options.mmd_model, "dataset_name": run.dataset_name}
         _check_transformer(chosen_model(shared))
         shift_scorer = diagnoser_of(find_checkpoints(shared, one=True)[0], experiment, options).scorer
@@ -83,18 +85,12 @@ def diagnose(flags: Flags) -> Result:
     row, query = _query_to_draw(diagnoser, experiment, options.query)
     with torch.no_grad():
         view, critical = diagnoser.look_at(*(column.to(experiment.runtime.device) for column in query))
-    view = type(view)(type(view.maps)(*(None if m is None else m.cpu() for m in view.maps)), *_on_cpu(view[1:]))
     title = f"{run.model_name} on {run.dataset_name}, test event {row}: {int(query[0])} → {int(query[1])}"
-    figures.save_figure(figures.query_figure(view, critical.cpu(), title), stem / f"query_{row}")
+    figures.save_figure(figures.query_figure(view.cpu(), critical.cpu(), title), stem / f"query_{row}")
     figures.save_figure(figures.masking_figure([result]), stem / "masking")
     write_bytes(stem / "table.txt", f"{diagnosis_tables([result])}\n".encode())
     run.log(f"Figures and table: {stem}")
     return result
-
-
-def _on_cpu(nodes: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-    queries = nodes[0].cpu()
-    return [queries, queries if nodes[1] is nodes[0] else nodes[1].cpu()]
 
 
 def _query_to_draw(diagnoser: Diagnoser, experiment: Experiment, row: int) -> tuple[int, tuple[torch.Tensor, ...]]:
@@ -120,13 +116,13 @@ def diagnosis_tables(results: Sequence[Result]) -> str:
         statistics.append([*names, *first, *(f"{attention[name]:.3f}" for name in shares)])
         curves += [[*names, kind, *(f"{100 * ap:.2f}" for ap in masking[kind])] for kind in ("critical", "random")]
     headers = [
-        "model", "dataset", "MMD", "AP", "entropy,\nbits", "share of\nmaximum", "mass on\ncritical", "critical in\ntop 5%",
-        "base\nrate", "mass on\npadding",
+        "model", "dataset", "MMD", "AP", "entropy,\nbits", "share of\nmaximum", "mass on\ncritical",
+        "critical in\ntop 5%", "base\nrate", "mass on\npadding",
     ]  # fmt: skip
-    retentions = [f"{retention}%" for retention in results[0]["masking"]["retention"]]
+    curve_headers = ["model", "dataset", "masked", *(f"{kept}%" for kept in results[0]["masking"]["retention"])]
     return (
         f"Temporal shift, and the last layer's attention on test events\n{plain_table(statistics, headers, 2)}\n\n"
-        f"Test AP by the share of critical nodes kept\n{plain_table(curves, ['model', 'dataset', 'masked', *retentions], 3)}"
+        f"Test AP by the share of critical nodes kept\n{plain_table(curves, curve_headers, 3)}"
     )
 
 

@@ -120,8 +120,8 @@ class Experiment:
         name = dataset.name if dataset else selection.dataset_name
         protocol, output_dir = protocol_for(spec, name, flags), selection.output_folder
         preset = spec.preset(name, selection.load_best_configs)
-        config, training = build(spec.config_class, preset, flags), build(Training, preset, flags)
-        config_for = {}
+        config: Any = build(spec.config_class, preset, flags)
+        training, config_for = build(Training, preset, flags), {}
         for strategy in () if trainable else spec.tuned_for:
             other: Any = build(spec.config_class, spec.preset(name, selection.load_best_configs, strategy), flags)
             if other != config:

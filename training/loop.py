@@ -52,7 +52,7 @@ def train_until_stopped(
     task: Task, training: Training, test_interval: int, folder: Path, seed: int, log: Log
 ) -> tuple[Tensors, History]:
     """The best epoch's capture, which is also saved in the folder. An epoch is better if no metric is worse."""
-    history, best = History(), {}
+    history, best = History(), Tensors()
     if (folder / RESUME).exists():
         history, best = _resume(task, folder / RESUME)
         log(f"Resuming after epoch {len(history.epochs)}.")

@@ -203,7 +203,7 @@ class Predictor:
         if sources is None:
             sources = [self.ids.names[node - 1] for node in self._active(moment, "src").tolist()]
         names, candidates = self._names(sources, "source"), self._active(moment, "dst" if self._two_sided else None)
-        step, found = max(1, _PAIRS_PER_ROUND // max(len(candidates), 1)), []
+        step, found = max(1, _PAIRS_PER_ROUND // max(len(candidates), 1)), list[tuple[str, int, str, float]]()
         for start in range(0, len(names), step):
             src, dst = torch.broadcast_tensors(self._nodes(names[start : start + step], False)[:, None], candidates)
             times = torch.full(src.shape, moment, dtype=torch.float64)

@@ -13,7 +13,7 @@ class Replayed:
 
     def __init__(self, step: Callable[..., Tensor]) -> None:
         self._step, self._calls = step, 0
-        self._stream, self._graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()  # type: ignore[no-untyped-call]
+        self._stream, self._graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
         self._inputs: list[Tensor] = []
 
     def __call__(self, *inputs: Tensor) -> Tensor:

@@ -175,7 +175,7 @@ def write_dataset(
 def read_dyglib_raw(file: Path, bipartite: bool) -> tuple[Events, np.ndarray, np.ndarray]:
     """Events, labels and edge features from DyGLib's raw layout, whose rows are longer than its header."""
     try:
-        table = pd.read_csv(file, header=None, skiprows=1, dtype=np.float64, float_precision="round_trip").to_numpy()
+        table = pd.read_csv(file, header=None, skiprows=1, dtype=np.float64).to_numpy()
     except ValueError as error:
         raise DiffDyGError(f"{file} is not in DyGLib's raw layout (user,item,timestamp,label,…): {error}") from error
     if table.shape[1] < 4:

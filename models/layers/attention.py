@@ -1,6 +1,7 @@
 """Softmax and differential attention in one layer, with grouped queries and rotary positions."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -29,6 +30,9 @@ class AttentionMaps(NamedTuple):
 
     first: Tensor
     second: Tensor | None
+
+    def map(self, function: Callable[[Tensor], Tensor]) -> "AttentionMaps":
+        return AttentionMaps(function(self.first), None if self.second is None else function(self.second))
 
     @property
     def signed(self) -> Tensor:

@@ -55,7 +55,7 @@ class FeatureLinear(nn.Linear):
         self.widths = [widths] if isinstance(widths, int) else list(widths)
         super().__init__(sum(self.widths), out_features, bias)
 
-    def forward(self, *blocks: Tensor) -> Tensor:  # type: ignore[override]
+    def forward(self, *blocks: Tensor) -> Tensor:
         return linear_over(self.weight, self.bias, *zip(blocks, self.widths, strict=True))
 
 
@@ -118,7 +118,7 @@ class LinkDecoder(nn.Module):
 
     def forward(self, *inputs: Tensor) -> Tensor:
         with full_precision(inputs[0]):  # half-precision logits would tie
-            hidden = self.hidden.bias
+            hidden: Tensor = self.hidden.bias
             for x, weight in zip(inputs, self.hidden.weight.split([x.shape[-1] for x in inputs], 1), strict=True):
                 hidden = hidden + F.linear(x.float(), weight)
             return self.logit.forward(hidden.relu()).squeeze(-1)

@@ -33,6 +33,9 @@ class _UnitScales(nn.Module):
         super().__init__()
         self.query, self.key = nn.Parameter(torch.ones(width)), nn.Parameter(torch.ones(width))
 
+    def attend(self, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        return _attend(*self.forward(q, k), v)[0]
+
     def forward(self, q: Tensor, k: Tensor) -> tuple[Tensor, Tensor]:
         return F.normalize(q, dim=-1) * self.query.to(q.dtype), F.normalize(k, dim=-1) * self.key.to(k.dtype)
 
@@ -55,15 +58,15 @@ class _RecurrentState(nn.Module):
         for index, (query, keys, values) in enumerate(zip(queries, k.unbind(1), v.unbind(1), strict=True)):
             normed = self.norm(state) + self.position
             state_k, state_v = self.kv(normed).chunk(2, -1)
-            reads.append(_attend(*self.read_scales(query, state_k), state_v)[0])
+            reads.append(self.read_scales.attend(query, state_k, state_v))
             if index + 1 < len(queries):
                 # No gradient crosses the end of a segment.
                 with torch.set_grad_enabled(torch.is_grad_enabled() and (index + 1) % blocks_per_segment != 0):
                     own_q, block_q = (
                         layer(normed).unflatten(-1, (self.heads, -1)) for layer in (self.own_query, self.block_query)
                     )
-                    own = _attend(*self.own_scales(own_q, state_k), state_v)[0]
-                    block = _attend(*self.block_scales(block_q, keys), values)[0]
+                    own = self.own_scales.attend(own_q, state_k, state_v)
+                    block = self.block_scales.attend(block_q, keys, values)
                     written = self.update(self.join(torch.cat([own.expand_as(block), block], -1).flatten(-2)))
                     state = torch.lerp(state, written.float(), self.gate.sigmoid())
         return torch.stack(reads, 1).flatten(-2)

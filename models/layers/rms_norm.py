@@ -20,7 +20,7 @@ class _UnitRMS(torch.autograd.Function):
         return y
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> Tensor:  # type: ignore[override]
+    def backward(ctx: Any, grad: Tensor) -> Tensor:
         y, scale = ctx.saved_tensors
         return torch.addcmul(grad, y, (grad * y).sum(-1, keepdim=True), value=-1 / y.shape[-1]).mul_(scale)
 

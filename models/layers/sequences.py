@@ -19,6 +19,11 @@ class AttentionView(NamedTuple):
     maps: AttentionMaps  # [P, G, heads, queries, keys]
     query_nodes: Tensor  # [P, G, queries, S]
     key_nodes: Tensor  # [P, G, keys, S]
+    group_names: list[str]
+
+    def cpu(self) -> "AttentionView":
+        maps = self.maps.map(Tensor.cpu)
+        return AttentionView(maps, self.query_nodes.cpu(), self.key_nodes.cpu(), self.group_names)
 
 
 class SequenceEncoder(PairEncoder):
@@ -48,12 +53,13 @@ class SequenceEncoder(PairEncoder):
     def attention(self, past: TemporalGraph, slots: Neighbors, roots: Tensor, time: Tensor) -> AttentionView:
         """By default each end attends within its own sequence, one slot to a token."""
         nodes = by_pair(slots.node)[..., None]
-        first, second = self._last_maps(past, slots, roots, time)
-        return AttentionView(AttentionMaps(by_pair(first), None if second is None else by_pair(second)), nodes, nodes)
+        maps = self._last_maps(past, slots, roots, time).map(by_pair)
+        return AttentionView(maps, nodes, nodes, ["source", "destination"])
 
     def _last_maps(self, past: TemporalGraph, slots: Neighbors, roots: Tensor, time: Tensor) -> AttentionMaps:
         layer = [module for module in self.modules() if isinstance(module, Attention)][-1]
-        layer.recorded = recorded = []
+        recorded: list[AttentionMaps] = []
+        layer.recorded = recorded
         try:
             with fixed_shapes():
                 self.encode(past, slots, roots, time)
@@ -89,7 +95,7 @@ class PatchLinear(nn.Linear):
         super().__init__(patch_size * sum(widths), out_features)
         self.patch_size, self.widths = patch_size, widths
 
-    def forward(self, *blocks: Tensor) -> Tensor:  # type: ignore[override]
+    def forward(self, *blocks: Tensor) -> Tensor:
         """[N, L / patch_size, out_features] from blocks [N, L, width]."""
         sequences, tokens = blocks[0].shape[0], blocks[0].shape[1] // self.patch_size
         if not any(block.shape[-1] for block in blocks):

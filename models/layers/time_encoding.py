@@ -20,7 +20,7 @@ class _Cosine(torch.autograd.Function):
         return phase.cos()
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[None, Tensor, Tensor]:  # type: ignore[override]
+    def backward(ctx: Any, grad: Tensor) -> tuple[None, Tensor, Tensor]:
         gaps, phase = ctx.saved_tensors
         slope = phase.sin().mul_(grad)
         with torch.autocast(gaps.device.type, enabled=False):
@@ -31,7 +31,7 @@ class _Cosine(torch.autograd.Function):
 def _cosine(gaps: Tensor, frequency: Tensor, shift: Tensor) -> Tensor:
     flat = gaps.double().flatten()
     distinct = Distinct(flat)
-    values = _Cosine.apply(distinct.pick(flat), frequency, shift)  # type: ignore[no-untyped-call]
+    values = _Cosine.apply(distinct.pick(flat), frequency, shift)
     return distinct.spread(values).view(*gaps.shape, frequency.shape[0])
 
 
