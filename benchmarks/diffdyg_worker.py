@@ -8,18 +8,28 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 import torch
+from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.timing import BATCH, median_ms, peak_mb, read_job, training_starts
 from evaluate_models_utils.scoring import Scorer
+from models.layers.basic import linear
 from models.registry import find_model
 from training.experiment import Experiment
 from training.step import TrainingStep
 from utils.errors import DiffDyGError
+from utils.runtime import Runtime
+
+
+def peak_flops_per_ms(runtime: Runtime) -> float:
+    size = 8192 if runtime.on_gpu else 1536
+    square = torch.randn(size, size, device=runtime.device, dtype=getattr(torch, runtime.precision))
+    with runtime.autocast():
+        return 2 * size**3 / min(median_ms(lambda _: linear(square, square), range(2), 0, 1) for _ in range(4))
 
 
 def main() -> None:
     job = read_job()
-    flags = {name: job[name] for name in ("data_dir", "gpu", "precision")} | job.get("flags", {})
+    flags = {name: job[name] for name in ("data_dir", "gpu", "precision")}
     flags |= {"dataset_name": job["dataset"], "load_best_configs": True}
     experiment = Experiment.from_flags(flags, find_model(job["model"]))
     if experiment.training is None:
@@ -30,6 +40,7 @@ def main() -> None:
     step, events = TrainingStep(scorer, experiment.training, job["compile"]), data.splits.train.to(runtime.device)
     destinations = events.dst.unique()
     candidates = torch.stack([events.dst, destinations[torch.randint(len(destinations), (len(events),))]], 1)
+    scorer.past.history(events.src[:1], events.time[:1])  # the index is built on first use
     start_s = time.time() - job["launched"]
 
     def train(start: int) -> None:
@@ -52,6 +63,13 @@ def main() -> None:
     starts = range(0, max(len(validation) - batches * BATCH, 0) + 1, batches * BATCH)
     evaluation_ms = median_ms(evaluate, starts, job["seconds"] / 2, warm_up=0) / batches
     figures = {"step_ms": step_ms, "evaluation_ms": evaluation_ms, "start_s": start_s, "peak_mb": peak_mb()}
+    figures["epoch_s"] = step_ms * -(-len(events) // BATCH) / 1000
+    # Counted on a plain step, since a replayed one runs no operators that the counter can see.
+    model.train()
+    step = TrainingStep(step.scorer, experiment.training, cuda_graphs=False)
+    with FlopCounterMode(display=False) as counter:
+        train(training_starts(len(events))[1])
+    figures["matmul_percent"] = 100 * counter.get_total_flops() / step_ms / peak_flops_per_ms(runtime)
     print(json.dumps(figures | {"folder": data.dataset.folder and str(data.dataset.folder.resolve())}))
 
 

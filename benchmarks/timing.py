@@ -24,14 +24,14 @@ def _now() -> float:
 
 
 def median_ms(step: Callable[[int], Any], starts: range, seconds: float, warm_up: int) -> float:
-    """The median time of `step(start)`, over at least three calls and then for as long as the budget lasts."""
+    """The median time of `step(start)`, over as many calls as the budget allows, and at least two."""
     times: list[float] = []
     for number, start in enumerate(starts):
         before = _now()
         step(start)
         if number >= min(warm_up, len(starts) - 1):
             times.append(_now() - before)
-        if len(times) >= 3 and sum(times) > seconds:
+        if len(times) >= 2 and sum(times) > seconds:
             break
     return 1000 * statistics.median(times)
 

@@ -91,7 +91,7 @@ class LinkEvaluation:
     def repeated(self, part: str, past: TemporalGraph) -> np.ndarray:
         """Which events' pairs have occurred before, in the same direction."""
         if part not in self._repeated:
-            events = self.events(part).to(past.node_features.device)
+            events = self.events(part).to(past.device)
             self._repeated[part] = (past.pair_history(events.src, events.dst, events.time).size > 0).cpu().numpy()
         return self._repeated[part]
 

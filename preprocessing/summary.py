@@ -71,6 +71,7 @@ def _split_rows(splits: Splits, dataset: Dataset) -> list[tuple[str, str]]:
     bank = Scorer(model, TemporalGraph.without_features(Events.empty()), Runtime(torch.device("cpu"), "float32"))
     bank.observe(Events.join(splits.train, splits.validation[:-1]))
     edge_bank, oracle = evaluation.metrics(case, *evaluation.score(bank, [case])[case]), evaluation.oracle(case)
+    real = oracle["real_negative_share"]
     scope = f"the first {_SCORED_EVENTS:,} test events" if len(splits.test) > _SCORED_EVENTS else "the test events"
 
     def both(metrics: dict[str, float]) -> str:
@@ -85,7 +86,7 @@ def _split_rows(splits: Splits, dataset: Dataset) -> list[tuple[str, str]]:
         ("EdgeBank", f"{both(edge_bank)} on {scope}: what remembering pairs achieves"),
         (
             "oracle",
-            f"{both(oracle['oracle'])}; {oracle['real_negative_share']:.2%} of the negatives are real events",
+            f"{both(oracle['oracle'])}; {real:.2%} of the random negatives are real events",
         ),
     ]
 

@@ -32,6 +32,7 @@ from training.step import TrainingStep, link_loss
 from utils.options import build, parse_known
 from utils.runtime import Runtime
 from utils.splits import split_events
+from utils.temporal_graph import TemporalGraph
 
 EVENTS = random_events(count=1300, moments=150)
 CPU = Runtime(torch.device("cpu"), "float32")
@@ -47,7 +48,7 @@ def fitted(name, **settings):
 def scores_at(model, events, time):
     """Every pair of the busiest nodes, as an evaluation of the stream would score it."""
     past = make_graph(events)
-    past.edge_features[1:] = torch.stack([events.src, events.dst], 1).sin()
+    past.stored_edge_features[1:] = torch.stack([events.src, events.dst], 1).sin()
     scorer, (src, dst) = Scorer(model, past, CPU), torch.cartesian_prod(torch.arange(1, 13), torch.arange(1, 13)).T
     scorer.reset(0)
     return scorer.pairs(src, dst, torch.full(src.shape, time).double(), scorer.feed(events))
@@ -197,6 +198,15 @@ def test_a_step_traces_as_one_graph_of_fixed_shapes(name):
     shapes = [node.meta["example_value"] for node in graphs[0].graph.nodes if "example_value" in node.meta]
     assert all(isinstance(size, int) for value in shapes if isinstance(value, torch.Tensor) for size in value.shape)
     assert not any(isinstance(value, torch.SymInt | torch.SymFloat) for value in shapes)
+
+
+@pytest.mark.parametrize("name", TRAINABLE)
+@torch.no_grad()
+def test_reads_edge_features_only_by_id_so_they_can_stay_on_the_host(name, monkeypatch):
+    model, time = small_model(name), float(EVENTS.time[450])
+    events, expected = EVENTS[:500], scores_at(model, EVENTS[:500], time)
+    monkeypatch.setattr(TemporalGraph, "features_on_host", True)
+    assert torch.equal(scores_at(model, events, time), expected)
 
 
 @pytest.mark.parametrize("name", TRAINABLE)

@@ -10,6 +10,7 @@ import diffdyg
 from evaluate_models_utils.scoring import Scorer
 from training.settings import Training
 from training.step import TrainingStep
+from utils import host_table
 from utils.runtime import Runtime
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -43,6 +44,16 @@ def test_replayed_steps_equal_the_cpus_and_never_wait_for_the_gpu(name):
 def test_compiled_steps_equal_the_cpus(name):
     model = small_model(name, dropout=0, sample_neighbor_strategy="uniform")
     torch.testing.assert_close(losses(model, "cuda", compiled=True), losses(model, "cpu"), atol=2e-3, rtol=0)
+
+
+def test_features_that_do_not_fit_stay_on_the_host_and_still_train(monkeypatch):
+    save_dataset(DATASET)
+    flags = {"num_epochs": 1, "dropout": 0, "precision": "float32", **small_flags("TGN")}
+    expected = diffdyg.train("TGN", "made", output_dir="fitting", **flags).score(range(1, 21), 1)
+    monkeypatch.setattr(host_table, "_LARGEST_SHARE", 0)
+    trained = diffdyg.train("TGN", "made", **flags)
+    assert trained._past.features_on_host
+    assert trained.score(range(1, 21), 1) == pytest.approx(expected, abs=1e-3)
 
 
 @pytest.mark.parametrize("name", MODELS)

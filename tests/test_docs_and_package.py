@@ -61,7 +61,9 @@ def test_the_example_model_in_a_checkout(example):
 
 
 def test_the_example_model_as_a_file_in_models(example):
-    ignored = shutil.ignore_patterns(".*", "saved_models", "saved_results", "processed_data", "DG_data", "logs", "__pycache__", "docs")
+    ignored = shutil.ignore_patterns(
+        ".*", "saved_models", "saved_results", "processed_data", "DG_data", "logs", "__pycache__", "docs"
+    )
     shutil.copytree(ROOT, "checkout", ignore=ignored)
     shutil.move("Recall.py", "checkout/models")
     assert re.search(

@@ -14,7 +14,11 @@ HISTORY = "history.safetensors"
 
 def write_history(folder: Path, dataset: Dataset, past: TemporalGraph) -> None:
     """`past` holds the dataset's events, then those observed since."""
-    tables = {"edge_features": past.edge_features, "node_features": dataset.node_features, "labels": dataset.labels}
+    tables = {
+        "edge_features": past.stored_edge_features,
+        "node_features": dataset.node_features,
+        "labels": dataset.labels,
+    }
     notes = {"node_width": dataset.node_width, "edge_width": dataset.edge_width, "description": dataset.description}
     write_tensors(folder / HISTORY, copied(vars(past.events) | tables), notes)
 

@@ -104,7 +104,8 @@ class LinkTrainer:
         train, scorer = Scorer(model, data.graphs[0], runtime), experiment.scorer(model, seed)
         model.fit(train.past, seed)
         steps = -(-len(events) // training.batch_size) * min(training.num_epochs, 2 * training.patience)
-        worth_compiling = runtime.on_gpu and steps * self.runs.num_runs >= _COMPILE_FROM_STEPS
+        worth_compiling = runtime.on_gpu and not train.past.features_on_host
+        worth_compiling &= steps * self.runs.num_runs >= _COMPILE_FROM_STEPS
         compiled = self.runs.compile == "always" or (self.runs.compile == "auto" and worth_compiling)
         step = TrainingStep(train, training, compiled, self.runs.cuda_graphs)
         destinations, moved = events.dst.unique(), events.to(runtime.device)

@@ -65,7 +65,7 @@ class Predictor:
         (past,) = dataset.graphs(runtime.device, dataset.events)
         past.reseed(checkpoint.seed)
         if later is not None:
-            past.append(later[0].to(runtime.device), later[1].to(runtime.device))
+            past.append(later[0].to(runtime.device), later[1])
         parts = [splits.train, splits.validation, splits.test]
         self._served = ServedModel(Scorer(self.model, past, runtime), parts, checkpoint.seed)
         self._served.reserve(len(self.ids))
@@ -188,7 +188,7 @@ class Predictor:
 
     def _active(self, time: float, end: str | None) -> Tensor:
         """The nodes with an event before the time, as "src" or "dst" or either."""
-        moment = torch.tensor([time], dtype=torch.float64, device=self._past.node_features.device)
+        moment = torch.tensor([time], dtype=torch.float64, device=self._past.device)
         events = self._past.events[: int(self._past.count_before(moment))]
         return (torch.bincount(getattr(events, end)).nonzero()[:, 0] if end else events.nodes()).cpu()
 
@@ -209,7 +209,7 @@ class Predictor:
             times = torch.full(src.shape, moment, dtype=torch.float64)
             allowed = (src != dst) | self._has_self_loops
             if exclude_seen:
-                query = (column.to(self._past.node_features.device) for column in (src, dst, times))
+                query = (column.to(self._past.device) for column in (src, dst, times))
                 allowed &= self._past.pair_history(*query).size.cpu() == 0
             scores = torch.full_like(times, -torch.inf).masked_scatter_(
                 allowed, self._score(src[allowed], dst[allowed], times[allowed])

@@ -34,8 +34,7 @@ class ServedModel:
             self.scorer.model.reserve(num_nodes)
 
     def append(self, events: Events, features: Tensor) -> None:
-        device = self.scorer.runtime.device
-        self.past.append(events.to(device), features.to(device))
+        self.past.append(events.to(self.past.device), features)
         self._close_blocks()
 
     def _close_blocks(self) -> None:

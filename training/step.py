@@ -44,7 +44,7 @@ class TrainingStep:
         # Compiling a function of the model, not the model, lets the next seed reuse the result.
         self._loss: Callable[..., Tensor] = link_loss
         self._later_loss: Callable[..., Tensor] = torch.compile(link_loss, dynamic=False) if compiled else link_loss
-        replay = cuda_graphs and scorer.runtime.on_gpu
+        replay = cuda_graphs and scorer.runtime.on_gpu and not scorer.past.features_on_host
         self._fixed_size = compiled or replay
         self._run: Callable[..., Tensor] = Replayed(self._step) if replay else self._step
         self._observe_block: Callable[..., Tensor] = Replayed(self._observe) if replay else self._observe

@@ -16,6 +16,7 @@ from torch import Tensor
 from utils.errors import DiffDyGError
 from utils.events import Events
 from utils.files import read_json
+from utils.host_table import fits_on
 from utils.temporal_graph import TemporalGraph
 
 _COLUMNS = {"u": pa.float64(), "i": pa.float64(), "ts": pa.float64(), "label": pa.float64(), "idx": pa.float64()}
@@ -61,8 +62,9 @@ class Dataset:
 
     def graphs(self, device: torch.device, *parts: Events) -> list[TemporalGraph]:
         """A graph for each set of events. They share one copy of the features."""
-        features = self.node_features.to(device), self.edge_features.to(device)
-        return [TemporalGraph(part.to(device), *features) for part in parts]
+        nodes, edges = self.node_features.to(device), self.edge_features
+        edges = edges.to(device) if fits_on(device, edges) else edges
+        return [TemporalGraph(part.to(device), nodes, edges) for part in parts]
 
 
 def processed_files(folder: Path, name: str) -> tuple[Path, Path, Path]:

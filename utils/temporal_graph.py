@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable
 from functools import partial
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar, cast
 
 import torch
 from torch import Tensor
@@ -11,6 +11,7 @@ from torch.nn import functional as F
 from utils.event_index import EventIndex, SortedRun, Span
 from utils.events import Events, pair_key
 from utils.hashing import below, derive_seed, mix, time_bits
+from utils.host_table import HostTable
 
 Strategy = Literal["recent", "uniform", "time_interval_aware"]
 Grouping = Literal["node", "partner", "pair"]
@@ -101,6 +102,20 @@ class TemporalGraph:
 
     @property
     def edge_features(self) -> Tensor:
+        rows = self._edge_features.rows
+        return cast(Tensor, HostTable(rows)) if self.features_on_host else rows
+
+    @property
+    def device(self) -> torch.device:
+        return self._salt.device
+
+    @property
+    def features_on_host(self) -> bool:
+        return self._edge_features.rows.device != self._salt.device
+
+    @property
+    def stored_edge_features(self) -> Tensor:
+        """The whole table, wherever it is kept."""
         return self._edge_features.rows
 
     def reseed(self, seed: int, epoch: int = EVALUATION_EPOCH) -> None:
@@ -114,7 +129,7 @@ class TemporalGraph:
         if edge_features is not None:
             wider = edge_features.shape[1] - self.edge_features.shape[1]
             if wider > 0:
-                self._edge_features = _Growing(F.pad(self.edge_features, (0, wider)))
+                self._edge_features = _Growing(F.pad(self.stored_edge_features, (0, wider)))
             self._edge_features.append(F.pad(edge_features, (0, max(-wider, 0))))
         self._derived.clear()
 
