@@ -99,7 +99,7 @@ def shift_figure(results: Sequence[Result]) -> Figure:
                 plot.annotate(dataset, (x, y), xytext=(4, 4), textcoords="offset points", fontsize=7)
         plot.set(title=setting.capitalize(), xlabel="MMD between training and test", ylabel="Test AP (%)")
         plot.margins(0.15)
-        plot.legend(fontsize=7, frameon=False)
+        plot.legend(fontsize=7)
     return figure
 
 
@@ -115,9 +115,11 @@ def query_figure(view: AttentionView, critical: Tensor, title: str) -> Figure:
         tokens = [nodes[0, group] for nodes in (view.query_nodes, view.key_nodes)]
         queries, keys = (nodes.any(-1).numpy() for nodes in tokens)
         images = {name: full[0, group].mean(0).numpy()[queries][:, keys] for name, full in shown.items()}
-        limit = max(float(np.abs(image).max()) for image in images.values())
+        # One token often takes most of the mass, and would wash out the rest of the scale.
+        limit = max(float(np.quantile(np.abs(image), 0.95)) for image in images.values())
+        colours, lowest = ("Reds", 0.0) if view.maps.second is None else ("RdBu_r", -limit)
         for plot, (name, image) in zip(row, images.items(), strict=True):
-            drawn = plot.imshow(image, cmap="RdBu_r", vmin=-limit, vmax=limit, aspect="auto")
+            drawn = plot.imshow(image, cmap=colours, vmin=lowest, vmax=limit, aspect="auto")
             plot.set_title(f"{name}, {view.group_names[group]}", fontsize=9)
             for axis, nodes in ((plot.yaxis, tokens[0]), (plot.xaxis, tokens[1])):
                 _label_tokens(axis, nodes[nodes.any(-1)], critical)
@@ -125,7 +127,7 @@ def query_figure(view: AttentionView, critical: Tensor, title: str) -> Figure:
             plot.tick_params("x", rotation=90)
             plot.set_xlabel("Key", fontsize=8)
         row[0].set_ylabel("Query", fontsize=8)
-        figure.colorbar(drawn, ax=row, shrink=0.8, pad=0.02).ax.tick_params(labelsize=7)
+        figure.colorbar(drawn, ax=row, shrink=0.8, pad=0.02, extend="max").ax.tick_params(labelsize=7)
     return figure
 
 

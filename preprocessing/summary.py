@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import torch
+from matplotlib.dates import ConciseDateFormatter
 
 from evaluate_models_utils.figures import COLOURS, panels, save_figure
 from evaluate_models_utils.link_evaluation import LinkEvaluation
@@ -108,5 +109,7 @@ def _plot_activity(events: Events, first_of_pair: np.ndarray, splits: Splits | N
                 shown(getattr(splits, part).time[:1].numpy())[0], color="black", linestyle=line, label=f"{part} starts"
             )
     plot.set(xlabel="Time (UTC)" if clock.dates else "Time", ylabel="Events")
+    if clock.dates:
+        plot.xaxis.set_major_formatter(ConciseDateFormatter(plot.xaxis.get_major_locator()))
     figure.legend(loc="outside upper center", ncols=4, frameon=False)
     save_figure(figure, stem, ["png"])

@@ -13,10 +13,9 @@ from training.experiment import Experiment, Flags, check_flags, chosen_model
 from training.link_results import LinkReport
 from training.runs import Run, result_record
 from training.saved_runs import experiment_of, find_checkpoints, run_of
-from training.settings import Ranking, Runs, Saved, Selection, Training
+from training.settings import Ranking, Runs, Saved, Selection
 from utils.errors import DiffDyGError
 from utils.options import build, settings_of, words
-from utils.progress import note
 
 TRAINING_ONLY = ("test_interval_epochs", "compile", "cuda_graphs")
 
@@ -28,7 +27,7 @@ def evaluate_link_prediction(flags: Flags) -> list[dict[str, Any]]:
         raise DiffDyGError(f"--num_negatives takes a positive number, all or dataset, not {ranking.num_negatives!r}.")
     if not all(k.isdecimal() and int(k) for k in hits_at):
         raise DiffDyGError(f"--hits_at takes positive whole numbers, not {' '.join(hits_at)}.")
-    idle = ["batch_size", *TRAINING_ONLY, *(["negative_sample_strategy"] if choice else settings_of(Ranking))]
+    idle = [*TRAINING_ONLY, *(["negative_sample_strategy"] if choice else settings_of(Ranking))]
 
     results, report = [], None
     for experiment, run, scorer, trained in _models(flags, idle):
@@ -61,12 +60,6 @@ def _models(flags: Flags, idle: list[str]) -> Iterator[tuple[Experiment, Run, Sc
         return
     checkpoints = find_checkpoints(flags)
     check_flags(flags, checkpoints[0].spec, Saved, Ranking, unused=idle)
-    saved = checkpoints[0].flags
-    typed = vars(build(Training, saved, flags))
-    if other := [
-        f"--{name} {saved[name]}" for name in typed if name not in idle and saved.get(name, typed[name]) != typed[name]
-    ]:
-        note(f"This run was trained with {', '.join(other)}. Training flags only help to pick a run.")
     experiment = experiment_of(checkpoints[0], flags)
     for checkpoint in checkpoints:
         scorer = experiment.scorer(checkpoint.model(experiment.runtime.device), checkpoint.seed)

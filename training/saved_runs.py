@@ -42,6 +42,7 @@ def matching_run(flags: Flags, spec: ModelSpec, fingerprint: str | None = None) 
 
     protocol = dataclasses.asdict(protocol_for(spec, selection.dataset_name, flags))
     required = parse_known(spec.config_class, flags) | {name: protocol[name] for name in parse_known(Protocol, flags)}
+    # Training flags and the tuned table only break ties: DyGLib's command lines repeat them when evaluating.
     preferred = parse_known(Training, flags)
     if selection.load_best_configs:
         preferred = spec.preset(selection.dataset_name, load_best_configs=True) | preferred
@@ -56,7 +57,11 @@ def matching_run(flags: Flags, spec: ModelSpec, fingerprint: str | None = None) 
         typed = " ".join(f"--{name} {value}" for name, value in required.items())
         raise NotTrained(f"None of the {len(runs)} trained runs in {folder} has {typed}. Leave those out, or train it.")
     written = {run: max((c.folder / RECORD).stat().st_mtime for c in runs[run].values()) for run in fitting}
-    return runs[max(fitting, key=lambda run: (has(run, preferred), run == latest, written[run]))]
+    chosen = max(fitting, key=lambda run: (has(run, preferred), run == latest, written[run]))
+    saved = next(iter(runs[chosen].values())).flags
+    other = [f"--{name} {saved[name]}" for name, value in preferred.items() if saved.get(name, value) != value]
+    note(f"Using {folder / chosen}" + f", which was trained with {' '.join(other)}" * bool(other))
+    return runs[chosen]
 
 
 def find_checkpoints(flags: Flags, one: bool = False) -> list[Checkpoint]:
@@ -80,7 +85,6 @@ def find_checkpoints(flags: Flags, one: bool = False) -> list[Checkpoint]:
     run_folder = next(iter(by_seed.values())).folder.parent
     if missing := [seed for seed in seeds if seed not in by_seed]:
         raise NotTrained(f"{run_folder} has the seeds {sorted(by_seed)}, but not {missing}. Train them first.")
-    note(f"Using {run_folder}")
     return [by_seed[seed] for seed in seeds]
 
 

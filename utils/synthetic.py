@@ -15,12 +15,12 @@ def synthetic_dataset(drift: float = 0.2, num_events: int = 6000, num_nodes: int
     Over the stream, a share `drift` of the nodes change community and activity, and repeats become rarer by the same
     share. Node features show the first community. Flagged nodes, labelled 1, have shifted edge features.
     """
-    generator = np.random.default_rng(seed)
-    community = generator.integers(_COMMUNITIES, size=num_nodes)
+    generator = np.random.RandomState(seed)  # its stream is frozen, so saved models keep matching their data
+    community = generator.randint(_COMMUNITIES, size=num_nodes)
     activity = generator.lognormal(sigma=0.8, size=num_nodes)
     flagged = generator.random(num_nodes) < _FLAGGED_SHARE
     node_features = np.eye(_COMMUNITIES)[community] + generator.normal(scale=0.3, size=(num_nodes, _COMMUNITIES))
-    moves_at = np.where(generator.random(num_nodes) < drift, generator.integers(num_events, size=num_nodes), -1)
+    moves_at = np.where(generator.random(num_nodes) < drift, generator.randint(num_events, size=num_nodes), -1)
 
     partners: list[list[int]] = [[] for _ in range(num_nodes)]
     pairs = np.empty((num_events, 2), dtype=np.int64)
@@ -31,7 +31,7 @@ def synthetic_dataset(drift: float = 0.2, num_events: int = 6000, num_nodes: int
 
     for event in range(num_events):
         for node in np.flatnonzero(moves_at == event):
-            community[node], activity[node] = generator.integers(_COMMUNITIES), generator.lognormal(sigma=0.8)
+            community[node], activity[node] = generator.randint(_COMMUNITIES), generator.lognormal(sigma=0.8)
             partners[node].clear()
         src = draw(activity)
         if partners[src] and generator.random() < _REPEAT_SHARE * (1 - drift * event / num_events):
