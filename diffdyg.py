@@ -50,6 +50,7 @@ COMMANDS = {
     "evaluate_node_classification": "score a node classifier",
     "diagnose_attention": "measure shift, critical nodes and attention",
     "audit_model": "check a model for leaks",
+    "reproduce_paper": "run and print the paper's tables",
 }
 
 

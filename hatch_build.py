@@ -10,7 +10,7 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 PACKAGES = ("evaluate_models_utils", "experiments", "models", "preprocessing", "training", "utils")
 SCRIPTS = (
     "diffdyg", "preprocess_data", "train_link_prediction", "evaluate_link_prediction", "predict_links",
-    "train_node_classification", "evaluate_node_classification", "diagnose_attention", "audit_model",
+    "train_node_classification", "evaluate_node_classification", "diagnose_attention", "audit_model", "reproduce_paper",
 )  # fmt: skip
 _OWN_IMPORT = re.compile(rf"^(\s*from )(?=({'|'.join(PACKAGES)})\b[\w.]* import )", re.MULTILINE)
 
@@ -27,4 +27,5 @@ class FlatLayoutHook(BuildHookInterface):  # type: ignore[type-arg]
             target.parent.mkdir(parents=True, exist_ok=True)
             target.write_text(_OWN_IMPORT.sub(r"\1diffdyg.", path.read_text("utf-8")), "utf-8")
         Path(self._staging.name, "py.typed").touch()
+        Path(self._staging.name, "__main__.py").write_text("from diffdyg import main\n\nraise SystemExit(main())\n")
         build_data["force_include"][self._staging.name] = "diffdyg"

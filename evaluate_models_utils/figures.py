@@ -48,13 +48,13 @@ def _distinct(results: Sequence[Result], key: str) -> list[str]:
     return list(dict.fromkeys(result[key] for result in results))
 
 
-def masking_figure(results: Sequence[Result]) -> Figure:
+def masking_figure(results: Sequence[Result], kinds: Sequence[str] = ("critical", "random")) -> Figure:
     """The paper's Figures 3 and 4 in one: a panel per dataset, and two curves per model."""
     datasets, models = _distinct(results, "dataset_name"), _distinct(results, "model_name")
     figure, axes = panels(len(datasets), width=4.2, height=3.2)
     for result in results:
         plot, curves, name = axes[datasets.index(result["dataset_name"])], result["masking"], result["model_name"]
-        for kind, line in (("critical", "-"), ("random", "--")):
+        for kind, line in zip(kinds, ("-", "--"), strict=False):
             look = style(models.index(name))
             look["markerfacecolor"] = "white" if kind == "random" else look["color"]
             plot.plot(

@@ -72,6 +72,7 @@ def _split_rows(splits: Splits, dataset: Dataset) -> list[tuple[str, str]]:
     bank = Scorer(model, TemporalGraph.without_features(Events.empty()), Runtime(torch.device("cpu"), "float32"))
     bank.observe(Events.join(splits.train, splits.validation[:-1]))
     edge_bank, oracle = evaluation.metrics(case, *evaluation.score(bank, [case])[case]), evaluation.oracle(case)
+    sizes = f"{len(splits.train):,} training, {len(splits.validation):,} validation, {len(splits.test):,} test"
     real = oracle["real_negative_share"]
     scope = f"the first {_SCORED_EVENTS:,} test events" if len(splits.test) > _SCORED_EVENTS else "the test events"
 
@@ -79,10 +80,7 @@ def _split_rows(splits: Splits, dataset: Dataset) -> list[tuple[str, str]]:
         return f"AP {100 * metrics['average_precision']:.2f}, AUC {100 * metrics['roc_auc']:.2f}"
 
     return [
-        (
-            "split",
-            f"{len(splits.train):,} training, {len(splits.validation):,} validation, {len(splits.test):,} test{held_out}",
-        ),
+        ("split", f"{sizes}{held_out}"),
         ("new nodes", f"{new:,} first appear after the training period"),
         ("EdgeBank", f"{both(edge_bank)} on {scope}: what remembering pairs achieves"),
         (

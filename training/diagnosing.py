@@ -17,10 +17,10 @@ from training.experiment import Experiment, Flags, check_flags, chosen_model, di
 from training.link_rescoring import TRAINING_ONLY
 from training.runs import result_record
 from training.saved_runs import experiment_of, find_checkpoints, run_of
-from training.settings import Diagnosis, Saved, Selection
+from training.settings import Diagnosis, Saved, Selection, Training
 from utils.errors import DiffDyGError
 from utils.files import write_bytes, write_json
-from utils.options import build, words
+from utils.options import build, settings_of, words
 
 Result = dict[str, Any]
 
@@ -60,9 +60,8 @@ def diagnose(flags: Flags) -> Result:
 
     shift_scorer = diagnoser.scorer
     if options.mmd_model:
-        shared: Flags = {
-            name: flags[name] for name in ("output_dir", "model_file", "load_best_configs") if name in flags
-        }
+        picking = ("output_dir", "model_file", "load_best_configs", *settings_of(Training))
+        shared: Flags = {name: flags[name] for name in picking if name in flags}
         shared |= vars(experiment.data.protocol) | {"model_name": options.mmd_model, "dataset_name": run.dataset_name}
         _check_transformer(chosen_model(shared))
         shift_scorer = diagnoser_of(find_checkpoints(shared, one=True)[0], experiment, options).scorer

@@ -56,6 +56,13 @@ def check_flags(flags: Flags, spec: ModelSpec, *groups: type, unused: Iterable[s
         note(f"Unused by {spec.name} here, and ignored: {', '.join(ignored)}")
 
 
+def tuned_settings(spec: ModelSpec, dataset_name: str, flags: Flags) -> Flags:
+    """Every setting that defines a run, as --load_best_configs and the flags resolve them."""
+    preset = spec.preset(dataset_name, load_best_configs=True)
+    training = asdict(build(Training, preset, flags)) if spec.model_class.trainable else {}
+    return training | asdict(protocol_for(spec, dataset_name, flags)) | vars(build(spec.config_class, preset, flags))
+
+
 def protocol_for(spec: ModelSpec, dataset_name: str, flags: Flags) -> Protocol:
     """The protocol, without settings that have no effect: they must not make a run look like another one."""
     protocol = build(Protocol, flags)
@@ -99,7 +106,8 @@ class Data:
 
     def record(self) -> dict[str, Any]:
         dataset = self.dataset
-        return {"fingerprint": dataset.fingerprint, "nodes": dataset.num_nodes, "events": len(dataset.events)}
+        sizes = {"nodes": dataset.num_nodes, "events": len(dataset.events)}
+        return {"fingerprint": dataset.fingerprint, **sizes, "times": len(dataset.events.time.unique_consecutive())}
 
 
 @dataclass(frozen=True)

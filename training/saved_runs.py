@@ -5,7 +5,7 @@ from pathlib import Path
 
 from models.registry import ModelSpec, load_model_file
 from training.checkpoints import RECORD, TENSORS, Checkpoint
-from training.experiment import Experiment, Flags, chosen_model, protocol_for
+from training.experiment import Experiment, Flags, chosen_model, protocol_for, tuned_settings
 from training.history import HISTORY, read_history
 from training.runs import Run
 from training.settings import Protocol, Runs, Saved, Selection, Training
@@ -43,23 +43,21 @@ def matching_run(flags: Flags, spec: ModelSpec, fingerprint: str | None = None) 
     protocol = dataclasses.asdict(protocol_for(spec, selection.dataset_name, flags))
     required = parse_known(spec.config_class, flags) | {name: protocol[name] for name in parse_known(Protocol, flags)}
     # Training flags and the tuned table only break ties: DyGLib's command lines repeat them when evaluating.
-    preferred = parse_known(Training, flags)
-    if selection.load_best_configs:
-        preferred = spec.preset(selection.dataset_name, load_best_configs=True) | preferred
+    tuned = selection.load_best_configs
+    preferred = tuned_settings(spec, selection.dataset_name, flags) if tuned else parse_known(Training, flags)
     latest = (folder / LATEST).read_text().strip() if (folder / LATEST).exists() else None
 
-    def has(run: str, values: Flags) -> bool:
+    def differences(run: str, values: Flags) -> list[str]:
         saved = next(iter(runs[run].values())).flags
-        return all(saved.get(name, value) == value for name, value in values.items())
+        return [f"--{name} {saved[name]}" for name, value in values.items() if saved.get(name, value) != value]
 
-    fitting = [run for run in runs if has(run, required)]
+    fitting = [run for run in runs if not differences(run, required)]
     if not fitting:
         typed = " ".join(f"--{name} {value}" for name, value in required.items())
         raise NotTrained(f"None of the {len(runs)} trained runs in {folder} has {typed}. Leave those out, or train it.")
     written = {run: max((c.folder / RECORD).stat().st_mtime for c in runs[run].values()) for run in fitting}
-    chosen = max(fitting, key=lambda run: (has(run, preferred), run == latest, written[run]))
-    saved = next(iter(runs[chosen].values())).flags
-    other = [f"--{name} {saved[name]}" for name, value in preferred.items() if saved.get(name, value) != value]
+    chosen = max(fitting, key=lambda run: (-len(differences(run, preferred)), run == latest, written[run]))
+    other = differences(chosen, preferred)
     note(f"Using {folder / chosen}" + f", which was trained with {' '.join(other)}" * bool(other))
     return runs[chosen]
 
