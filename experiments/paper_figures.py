@@ -47,7 +47,7 @@ def _efficiency(groups: list[Group]) -> Figure:
         plot.scatter(seconds, score, 60 * megabytes, style(models.index(first["model_name"]))["color"], alpha=0.6)
         label = f"{first['model_name']}\n{megabytes:.1f} MB"
         plot.annotate(
-            label, (seconds, score), xytext=(0, -18), textcoords="offset points", fontsize=7, ha="center", va="top"
+            label, (seconds, score), xytext=(0, -9), textcoords="offset points", fontsize=7, ha="center", va="top"
         )
     hardware = groups[0].first["hardware"]
     for plot, dataset in zip(axes, datasets, strict=True):

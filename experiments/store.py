@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from experiments.grid import DIAGNOSIS, LINK, NODE, Row
+from experiments.grid import LINK, NODE, Row
 from models.registry import find_model
 from training.experiment import Flags, tuned_settings
+from training.settings import Diagnosis
 from utils.files import check_version
 from utils.progress import note
 
@@ -18,6 +19,13 @@ _DYGLIB_NAME = re.compile(r"(?:(\w+?)_negative_sampling_|(node_classification)_)
 
 def resolved(model: str, dataset: str, flags: Flags) -> Flags:
     return tuned_settings(find_model(model), dataset, flags)
+
+
+def _is_standard_diagnosis(result: Result) -> bool:
+    """Of a finished run, and with the default sample and history."""
+    options = result.get("diagnosis", {})
+    usual = all(options.get(name) == getattr(Diagnosis, name) for name in ("history_size", "max_events"))
+    return usual and "stopped_early" in result
 
 
 @dataclass
@@ -58,7 +66,7 @@ class Store:
         check_version(result["format_version"], "result", path)
         task = result.get("task")
         # Training results have `epochs`; evaluations of the same model do not, and would count it twice.
-        if in_run_folder and (task == DIAGNOSIS or (task in (LINK, NODE) and "epochs" in result)):
+        if in_run_folder and (_is_standard_diagnosis(result) or (task in (LINK, NODE) and "epochs" in result)):
             runs = self._groups.setdefault((task, result["model_name"], result["dataset_name"]), {})
             group = runs.setdefault(
                 json.dumps([result["run"], result.get("diagnosis"), result.get("classifier")]), Group()

@@ -22,7 +22,7 @@ from utils.runtime import Runtime
 from utils.splits import Splits, split_events
 from utils.temporal_graph import TemporalGraph
 
-_SCORED_EVENTS = 200_000
+_SCORED_EVENTS = 100_000
 
 
 def clock_of(dataset: Dataset) -> Clock:

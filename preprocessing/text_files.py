@@ -3,6 +3,7 @@
 import bz2
 import contextlib
 import csv
+import gc
 import gzip
 import io
 import itertools
@@ -25,7 +26,7 @@ from utils.errors import DiffDyGError
 
 _SEPARATORS = ("\t", ";", "|", ",", " ")  # on a tie the earlier wins: commas also occur inside numbers
 _COMPRESSED = (".gz", ".bz2", ".xz", ".zst", ".zip")
-_SAMPLE_LINES, _LONGEST_LINE, _CELLS_PER_CHUNK = 300, 2**22, 2**18
+_SAMPLE_LINES, _LONGEST_LINE, _CELLS_PER_CHUNK = 300, 2**22, 2**15
 _COMMENT = re.compile(r"\s*([#%]+(\s|$)|//\s)")
 _DATE_THEN_CLOCK = re.compile(
     r'(?<!\S)(\d+[-/.]\w+[-/.]\d+ +\d+:\d\d\S*(?: +(?:[AaPp][Mm]|UTC|Z)\b)?)(?!\S)(?=[^"]*("[^"]*"[^"]*)*$)'
@@ -42,6 +43,23 @@ def _open_binary(path: Path, stack: contextlib.ExitStack) -> Any:
         return archive.open(members[0])
     openers: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
     return pa.input_stream(path, "zstd") if suffix == ".zst" else openers.get(suffix, open)(path, "rb")
+
+
+@contextlib.contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """Millions of short-lived rows would set off full collections, which take longer than the reading."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def _line_count(row: list[str]) -> int:
+    text = ",".join(row)
+    return 1 + text.count("\n") + text.count("\r") - text.count("\r\n")
 
 
 class TextFile(Source):
@@ -127,34 +145,48 @@ class TextFile(Source):
             estimate = self.path.stat().st_size / self._bytes_per_line
             if estimate > 2e6:
                 check_size(self.origin, estimate / 1.5, len(positions))
-        bad, width, needed = BadRows(self.origin), len(self.names), max(positions) + 1
-        chunks: dict[int, list[pa.Array]] = {position: [] for position in positions}
-        lines, total, end = [], 0, 0
-        with self._opened() as file:
+        bad, chunks = BadRows(self.origin), {position: list[pa.Array]() for position in positions}
+        lines, total, chunk_rows = [np.empty(0, np.int64)], 0, max(_CELLS_PER_CHUNK // len(self.names), 1)
+        with self._opened() as file, _without_garbage_collection():
             reader = self._reader(itertools.islice(file, self._skip, None), self._separator)
             while True:
-                rows, starts, last_end = [], [], end
+                first, rows = self._skip + reader.line_num + 1, list[list[str]]()
                 try:
-                    for row in itertools.islice(reader, max(_CELLS_PER_CHUNK // width, 1)):
-                        start, end = self._skip + end + 1, reader.line_num
-                        if len(row) != width or not row[0] or row[0][0] in "#%/ \t" or row == self._header:
-                            row = self._irregular(row, start, needed, bad)
-                        if row:
-                            rows.append(row)
-                            starts.append(start)
-                        if self._skip + end > start:
-                            self._check_quotes(row, start)
+                    rows.extend(itertools.islice(reader, chunk_rows))
                 except csv.Error as error:
-                    raise self._unclosed_quote(self._skip + end + 1) from error
-                if end == last_end:
+                    raise self._unclosed_quote(first + sum(map(_line_count, rows))) from error
+                if not rows:
                     break
+                starts = np.arange(first, self._skip + reader.line_num + 1)
+                if len(starts) != len(rows) or not self._all_regular(rows):
+                    rows, starts = self._sift(rows, first, max(positions) + 1, bad)
                 total += len(rows)
                 check_size(self.origin, total, len(positions))
-                lines.append(np.array(starts, dtype=np.int64))
+                lines.append(starts)
                 for position, column in chunks.items():
                     column.append(pc.utf8_trim_whitespace(pa.array([row[position] for row in rows], pa.string())))
         columns = {position: pa.chunked_array(column, pa.string()) for position, column in chunks.items()}
-        return Table(columns, np.concatenate([np.empty(0, np.int64), *lines]), bad)
+        return Table(columns, np.concatenate(lines), bad)
+
+    def _all_regular(self, rows: list[list[str]]) -> bool:
+        """Whether all rows are full, and none can be empty, a comment or the header again."""
+        if set(map(len, rows)) != {len(self.names)}:
+            return False
+        firsts = pc.utf8_trim_whitespace(pa.array([row[0] for row in rows]))
+        suspect = pc.or_(pc.match_substring_regex(firsts, "^([#%/]|$)"), pc.equal(firsts, (self._header or [""])[0]))
+        return not pc.any(suspect).as_py()
+
+    def _sift(self, rows: list[list[str]], line: int, needed: int, bad: BadRows) -> tuple[list[list[str]], np.ndarray]:
+        """The rows that hold events, and the line that each starts on."""
+        kept, starts = [], []
+        for row in rows:
+            if (count := _line_count(row)) > 1:
+                self._check_quotes(row, line)
+            if cells := self._event_cells(row, line, needed, bad):
+                kept.append(cells)
+                starts.append(line)
+            line += count
+        return kept, np.array(starts, dtype=np.int64)
 
     def _check_quotes(self, row: list[str], line: int) -> None:
         """A value may span lines. One that holds whole rows is a stray quote that has swallowed them."""
@@ -167,7 +199,7 @@ class TextFile(Source):
     def _unclosed_quote(self, line: int) -> DiffDyGError:
         return DiffDyGError(f"{self.path}, line {line}: a quote is never closed, and takes in the next rows.")
 
-    def _irregular(self, row: list[str], line: int, needed: int, bad: BadRows) -> list[str]:
+    def _event_cells(self, row: list[str], line: int, needed: int, bad: BadRows) -> list[str]:
         """The row with the table's width; or nothing if it is empty, a comment, a repeated header or bad."""
         cells, width = [cell.strip() for cell in row], len(self.names)
         if not any(cells) or cells == self._header:

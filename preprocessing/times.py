@@ -1,5 +1,6 @@
 """Times as numbers of any unit or as dates, and the clock that turns them into a dataset's own times."""
 
+import contextlib
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -17,6 +18,7 @@ _COMPACT = r"^(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(([01]\d|2[0-3])[0-
 _ZONED = r":\d\d(\.\d+)? ?([zZ]|[-+]\d\d(:?\d\d)?)$"
 # Without a year, or with only a clock time, the parser would fill in today's date.
 _HAS_YEAR = r"^\d{4}[-/.]\d|^\d{8}(T|\d{6})?|[A-Za-z]{3}.*\b\d{4}\b|^\d{1,2}[- ][A-Za-z]{3,9}[- ]\d\d\b"
+_RANGE = pd.Timestamp("1678-01-01", tz="UTC"), pd.Timestamp("2262-01-01", tz="UTC")
 _NOT_A_TIME = np.iinfo(np.int64).min
 Place = Callable[[int], str]
 
@@ -76,6 +78,10 @@ def _read_dates(column: Column, order: str, place: Place) -> tuple[np.ndarray, s
     if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
         return _nanoseconds(pd.to_datetime(column.to_pandas(), utc=True, errors="coerce")), order
     text = pc.fill_null(column.cast(pa.string()), "")
+    for zone in (None, "UTC"):  # a clean ISO column, all without offsets or all with them, is one quick cast
+        with contextlib.suppress(pa.ArrowInvalid):
+            text[:100].cast(pa.timestamp("us", zone))
+            return _read_dates(text.cast(pa.timestamp("us", zone)), order, place)
     numeric = matches(text, _DAY_AND_MONTH)
     if numeric.any():
         text, order = _as_year_first(text, numeric, order, place)
@@ -112,7 +118,7 @@ def _read_dates(column: Column, order: str, place: Place) -> tuple[np.ndarray, s
 
 
 def _nanoseconds(moments: pd.Series) -> np.ndarray:
-    inside = moments.where((moments.dt.year > 1677) & (moments.dt.year < 2262))
+    inside = moments.where(moments.between(*_RANGE))
     return np.array(inside.dt.tz_localize(None).dt.as_unit("ns").to_numpy().view(np.int64))
 
 

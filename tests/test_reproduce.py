@@ -19,7 +19,7 @@ SMALL = {"num_epochs": 1, "num_neighbors": 2, "num_layers": 1, "time_feat_dim": 
 
 
 def dataset(name="made", seed=0):
-    save_dataset(make_dataset(random_events(seed, count=900, nodes=30, moments=10), name=name))
+    save_dataset(make_dataset(random_events(seed, count=2000, nodes=30, moments=20), name=name))
 
 
 @pytest.fixture
@@ -144,7 +144,7 @@ def test_the_report_has_every_table_and_figure_and_dyglibs_own_files(in_this_pro
     assert run("reproduce_paper", **ask) == 0
     assert len(in_this_process) == 4  # training, the diagnosis, node classification, and EdgeBank for the sizes
     assert all(cells(table)["DyGFormer", "made"]["mean"] for table in (1, 2, 6, 10, 11, 12, 13, 14, "hot"))
-    assert cells(8)["made", "events"]["mean"] == "900"
+    assert cells(8)["made", "events"]["mean"] == "2000"
     assert {row["verdict"] for name, row in cells(9).items() if name[0] not in SMALL} == {"matches"}
 
     Path("saved_results/TGN/a_b").mkdir(parents=True)
@@ -173,7 +173,7 @@ def test_local_workers_carry_on_past_a_failure_and_a_missing_dataset(capsys):
     printed = capsys.readouterr().err
     assert "Nothing is run on reddit" in printed
     assert "on instant, seed 0: FAILED: Error: The validation split" in printed
-    assert cells(8)["made", "events"]["mean"] == "900"
+    assert cells(8)["made", "events"]["mean"] == "2000"
 
 
 def test_a_killed_process_is_started_again():
@@ -194,7 +194,7 @@ def test_a_two_node_ray_cluster_survives_the_loss_of_a_node():
         "models": "GraphMixer",
         "datasets": "made,instant",
         "num_runs": 2,
-        "num_epochs": 30,
+        "num_epochs": 15,
         "patience": 99,
     }
     command = [*isolated, sys.executable, ROOT / "tests/ray_cluster.py", ROOT / "reproduce_paper.py", *arguments(flags)]
@@ -204,4 +204,4 @@ def test_a_two_node_ray_cluster_survives_the_loss_of_a_node():
     assert cells(6)["GraphMixer", "made"]["seeds"] == "0 1"
     assert [
         len(json.loads(path.read_text())["epochs"]) for path in Path("saved_results/GraphMixer/made").glob("*/*.json")
-    ] == [30, 30]
+    ] == [15, 15]

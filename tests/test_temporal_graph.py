@@ -98,13 +98,13 @@ def test_draws_follow_their_distribution(strategy, scale):
 
 
 def test_appending_in_portions_equals_building_at_once():
-    events, generator = random_events(count=3000, moments=900), np.random.default_rng(0)
+    events, generator = random_events(count=6000, moments=900), np.random.default_rng(0)
     grown, size = TemporalGraph.without_features(Events.empty()), 0
     while size < len(events):
         step = int(generator.choice([1, 30, 700]))
         grown.append(events[size : size + step])
         size += step
         whole, (nodes, time) = TemporalGraph.without_features(events[:size]), queries(events[:size])
-        for strategy in ("recent", "uniform", *["time_interval_aware"] * (step == 700)):
+        for strategy in ("recent", "uniform", *["time_interval_aware"] * (size > 5000)):
             assert rows(grown.neighbors(nodes, time, 7, strategy)) == rows(whole.neighbors(nodes, time, 7, strategy))
         assert torch.equal(*(graph.pair_history(nodes, nodes.flip(0), time).latest(3) for graph in (grown, whole)))

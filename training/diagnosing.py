@@ -19,7 +19,7 @@ from training.runs import result_record
 from training.saved_runs import experiment_of, find_checkpoints, run_of
 from training.settings import Diagnosis, Saved, Selection, Training
 from utils.errors import DiffDyGError
-from utils.files import write_bytes, write_json
+from utils.files import read_json, write_bytes, write_json
 from utils.options import build, settings_of, words
 
 Result = dict[str, Any]
@@ -76,6 +76,8 @@ def diagnose(flags: Flags) -> Result:
         "masking": masking,
         "attention": diagnoser.statistics(),
     }
+    if run.result_path().exists():  # training has finished
+        result["stopped_early"] = read_json(run.result_path(), "result")["stopped_early"]
     result["timings"] = {"diagnosis_seconds": time.perf_counter() - started}
     kept = f"diagnosis_{digest(result['diagnosis'])}_"
     run.publish(result, "diagnosis_", keep_as=kept)

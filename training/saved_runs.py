@@ -7,6 +7,7 @@ from models.registry import ModelSpec, load_model_file
 from training.checkpoints import RECORD, TENSORS, Checkpoint
 from training.experiment import Experiment, Flags, chosen_model, protocol_for, tuned_settings
 from training.history import HISTORY, read_history
+from training.loop import RESUME
 from training.runs import Run
 from training.settings import Protocol, Runs, Saved, Selection, Training
 from utils.catalog import load_dataset
@@ -83,6 +84,8 @@ def find_checkpoints(flags: Flags, one: bool = False) -> list[Checkpoint]:
     run_folder = next(iter(by_seed.values())).folder.parent
     if missing := [seed for seed in seeds if seed not in by_seed]:
         raise NotTrained(f"{run_folder} has the seeds {sorted(by_seed)}, but not {missing}. Train them first.")
+    if unfinished := [seed for seed in seeds if (by_seed[seed].folder / RESUME).exists()]:
+        note(f"Training has not finished for the seeds {unfinished}. Their best epoch so far is used.")
     return [by_seed[seed] for seed in seeds]
 
 

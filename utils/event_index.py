@@ -64,7 +64,7 @@ class EventIndex:
 
     def extend(self, size: int, merge: bool = False) -> None:
         # Sorting the recent run on every call and the bulk now and then balance at about a square root.
-        if merge or size - self._bulk_size > 16 * size**0.5:
+        if merge or size - self._bulk_size > 48 * size**0.5:
             if size > self._bulk_size:
                 self.runs, self._bulk_size = [SortedRun(*self._read(0, size))], size
         elif size > self.size:
