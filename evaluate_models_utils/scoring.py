@@ -13,10 +13,11 @@ from models.base import LinkPredictor, Stateful
 from utils.errors import DiffDyGError
 from utils.events import Events, pair_key
 from utils.progress import progress
-from utils.runtime import Runtime
+from utils.runtime import Runtime, release_freed_memory
 from utils.temporal_graph import TemporalGraph
 
 BLOCK = 200
+_MANY_QUERIES = 2**20
 
 
 class BlockFeed:
@@ -115,6 +116,10 @@ class Scorer:
         keys, inverse = pair_key(moment, pair_key(src, dst).unique(return_inverse=True)[1]).unique(return_inverse=True)
         row = torch.empty_like(keys).scatter_(0, inverse, torch.arange(len(src)))  # any of the equal rows will do
         queries = [column[row].to(self.runtime.device) for column in (src, dst, time)]
+
+        del moment, keys
+        if len(src) > _MANY_QUERIES:
+            release_freed_memory()
 
         self.model.eval()
         calls, results = list(self._calls(visible[row])), []

@@ -56,9 +56,7 @@ class EdgeBank(Stateful):
         self.restore(vars(Events.empty()))
 
     def snapshot(self) -> dict[str, Tensor]:
-        return {
-            name: column.clone(memory_format=torch.contiguous_format) for name, column in vars(self.bank.events).items()
-        }
+        return dict(vars(self.bank.events))  # the bank is only appended to, so these need no copy
 
     def restore(self, snapshot: dict[str, Tensor]) -> None:
         # The bank is searched a block at a time, which the CPU does faster than a GPU can be asked to.

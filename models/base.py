@@ -33,6 +33,8 @@ class LinkPredictor(nn.Module):
     trainable: ClassVar[bool] = True
     # About how many numbers the largest activation holds per scored pair. Calls are cut up by it.
     floats_per_pair = 2**13
+    # False for a model so small that casting to bfloat16 costs more than it saves.
+    gains_from_bfloat16: ClassVar[bool] = True
     # False for scores that only rank, such as counts.
     returns_logits: ClassVar[bool] = True
 

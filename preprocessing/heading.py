@@ -28,11 +28,16 @@ class Heading(NamedTuple):
     titles: int
 
 
-def find_heading(lines: list[Line], width: int, typed_names: Sequence[str]) -> Heading:
-    """From a file's first lines that are not empty, and the number of fields that most of them have."""
+def find_heading(lines: list[Line], width: int, typed_names: Sequence[str], only_ids: bool) -> Heading:
+    """From a file's first lines that are not empty, and the number of fields that most of them have.
+
+    Where rows may hold `only_ids`, a first line without numbers is no sign of a header.
+    """
     rows = [line for line in lines if not line.comment and sum(map(bool, line.cells)) >= min(2, width)]
     data = [line for line in rows if line.has_value and len(line.cells) >= width - 1]
-    header = _header(lines, rows, data, width, {plain_name(name) for name in typed_names if not name.isdecimal()})
+    header = _header(
+        lines, rows, [] if only_ids else data, width, {plain_name(name) for name in typed_names if not name.isdecimal()}
+    )
     # Without a header, only lines that cannot be a damaged event count as a title.
     start = header.number if header else rows[0].number if rows else 1
     titles = sum(line.number < start and not line.comment and any(line.cells) for line in lines)
@@ -61,4 +66,4 @@ def _header(lines: list[Line], rows: list[Line], data: list[Line], width: int, t
     above = [line for line in rows if line.number < first_data and len(line.cells) == width]
     if data:
         return above[-1] if above else None
-    return above[0] if above and known_names(above[0]) else None  # a list of text ids has no values at all
+    return above[0] if above and known_names(above[0]) else None

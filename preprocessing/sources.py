@@ -47,7 +47,11 @@ def as_column(values: Any) -> pa.ChunkedArray:
 
 
 def open_source(
-    rows: Any, encoding: str = "utf-8-sig", expected: Sequence[str] = (), fewest_columns: int = 3
+    rows: Any,
+    encoding: str = "utf-8-sig",
+    expected: Sequence[str] = (),
+    fewest_columns: int = 3,
+    only_ids: bool = False,
 ) -> Source:
     if isinstance(rows, str | os.PathLike):
         path = Path(rows).expanduser()
@@ -56,7 +60,7 @@ def open_source(
         if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".json", ".jsonl"):
             raise DiffDyGError(f"{path} is not a delimited text or Parquet file. Save it as CSV.")
         if path.suffix.lower() not in (".parquet", ".pq"):
-            return TextFile(path, encoding, expected, fewest_columns)
+            return TextFile(path, encoding, expected, fewest_columns, only_ids)
         try:
             file = parquet.ParquetFile(path)
         except pa.ArrowException as error:

@@ -63,7 +63,7 @@ def _line_count(row: list[str]) -> int:
 
 
 class TextFile(Source):
-    def __init__(self, path: Path, encoding: str, expected: Sequence[str], fewest_columns: int) -> None:
+    def __init__(self, path: Path, encoding: str, expected: Sequence[str], fewest_columns: int, only_ids: bool) -> None:
         """`expected` holds the column names that the user typed, which help to tell the header from a title."""
         self.path, self.origin, self.encoding, self.remarks = path, str(path), encoding, []
         with self._opened() as file:
@@ -82,7 +82,7 @@ class TextFile(Source):
         body = [(number, line) for number, line in sample if not _COMMENT.match(line)]
         self._join_clocks = any(_DATE_THEN_CLOCK.search(line) for _, line in body)
         self._separator, width = self._choose_separator([line for _, line in body], fewest_columns)
-        heading = find_heading([self._split(*line) for line in sample], width, expected)
+        heading = find_heading([self._split(*line) for line in sample], width, expected, only_ids)
         self._skip, self._header, self.names = heading.last_line, heading.cells, heading.names
         self.has_header = bool(heading.cells)
         if heading.titles:
@@ -120,7 +120,7 @@ class TextFile(Source):
     def _choose_separator(self, lines: list[str], fewest_columns: int) -> tuple[str, int]:
         """The one that gives the most rows the same number of fields."""
         best = (0, ",", 1)
-        for separator in _SEPARATORS:
+        for separator in _SEPARATORS if fewest_columns > 1 else _SEPARATORS[:-1]:  # a lone id may hold spaces
             rows = [self._cells(line, separator) for line in lines]
             # Later rows first, so that in a short file a tie goes to the data and not to a title.
             widths = Counter(len(row) for row in rows[::-1] if len(row) >= max(fewest_columns, 2) and any(row))

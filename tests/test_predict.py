@@ -105,11 +105,12 @@ def test_files_of_queries_sources_and_newer_events(predictor, capsys):
     )
     assert run("predict_links", **MODEL, input="queries.csv", output="scores.json") == 1
 
-    for content in ("alice\nNA\n", "buyer\nalice\nNA\n"):
+    for content in ("Mary Ann\nNA\n007\n", "buyer\nMary Ann\nNA\n007\n"):
         Path("users.txt").write_text(content)
         assert [row["source"] for row in json.loads(printed(capsys, input="users.txt", top_k=1, format="json"))] == [
-            "alice",
+            "Mary Ann",
             "NA",
+            "007",
         ]
 
     Path("new.csv").write_text(f"buyer,item,when,price\ncarol,lamp,{LATER},2\n")

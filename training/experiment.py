@@ -134,7 +134,8 @@ class Experiment:
             other: Any = build(spec.config_class, spec.preset(name, selection.load_best_configs, strategy), flags)
             if other != config:
                 config_for[strategy] = other
-        runtime = Runtime.choose(selection.gpu, selection.precision if trainable else "float32")
+        stays_float32 = not trainable or (selection.precision == "auto" and not spec.model_class.gains_from_bfloat16)
+        runtime = Runtime.choose(selection.gpu, "float32" if stays_float32 else selection.precision)
         dataset = dataset or load_dataset(name, selection.data_folder, output_dir, protocol.synthetic_drift)
         if dataset.split_times and (protocol.val_ratio, protocol.test_ratio) != (
             Protocol.val_ratio,

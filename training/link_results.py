@@ -11,6 +11,7 @@ from models.registry import find_model
 from training.checkpoints import Checkpoint
 from training.experiment import Experiment
 from utils.options import build
+from utils.runtime import release_freed_memory
 
 
 class LinkReport:
@@ -54,6 +55,7 @@ class LinkReport:
                     config = build(EdgeBankConfig, tuned, {"test_ratio": data.protocol.test_ratio})
                     by_config.setdefault(config, []).append(case)
         for config, own in by_config.items():
+            release_freed_memory()
             bank = Scorer(EdgeBank(config, data.shape), data.graphs[1], experiment.runtime)
             bank.observe(data.splits.train)
             for case, scores in evaluation.score(bank, own).items():

@@ -148,9 +148,8 @@ class Predictor:
             temporal_data_frame(rows) if is_temporal_data(rows) else rows,
             {role: getattr(reading, role) for role in roles},
         )
-        source = open_source(
-            rows, reading.encoding, [*typed.values(), *self._columns.values()], len(roles) - len(optional)
-        )
+        needed, names = len(roles) - len(optional), [*typed.values(), *self._columns.values()]
+        source = open_source(rows, reading.encoding, names, needed, only_ids=needed < len(ROLES))
         if not source.has_header:  # laid out as the imported file was, if that had no header either
             fits = all(name.isdecimal() and int(name) < len(source.names) for name in self._columns.values())
             typed = {role: name or self._columns.get(role, "") * fits for role, name in typed.items()}

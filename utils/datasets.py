@@ -78,6 +78,7 @@ def read_dataset(folder: Path, name: str) -> Dataset:
         if not file.is_file():
             raise DiffDyGError(f"{file} is missing. A dataset needs ml_<name>.csv, ml_<name>.npy and _node.npy.")
     src, dst, time, labels, edge_rows = _read_events(events_file)
+    pa.default_memory_pool().release_unused()
     edge_features, edge_width = _read_features(edge_file)
     node_features, node_width = _read_features(node_file)
     if len(edge_features) <= edge_rows.max() or (edge_rows.max() == len(src) and len(edge_features) != len(src) + 1):

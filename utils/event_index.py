@@ -66,6 +66,7 @@ class EventIndex:
         # Sorting the recent run on every call and the bulk now and then balance at about a square root.
         if merge or size - self._bulk_size > 48 * size**0.5:
             if size > self._bulk_size:
+                self.runs = []  # freed first, or both would be held at once
                 self.runs, self._bulk_size = [SortedRun(*self._read(0, size))], size
         elif size > self.size:
             self.runs = [self.runs[0], SortedRun(*self._read(self._bulk_size, size))]

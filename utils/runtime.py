@@ -4,6 +4,7 @@ import ctypes
 import platform
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import torch
@@ -58,10 +59,20 @@ def full_precision(tensor: torch.Tensor) -> AbstractContextManager[Any]:
     return torch.autocast(tensor.device.type, enabled=False)
 
 
+@cache
+def _glibc() -> ctypes.CDLL | None:
+    return ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+
+
 def _keep_freed_memory() -> None:
     """glibc hands large freed blocks back to the kernel, and faulting them in again can halve a matmul's speed."""
-    if platform.libc_ver()[0] == "glibc":
+    if libc := _glibc():
         trim_threshold, mmap_threshold = -1, -3  # from malloc.h
-        libc = ctypes.CDLL(None)
         libc.mallopt(mmap_threshold, 2**25)
         libc.mallopt(trim_threshold, 2**30)
+
+
+def release_freed_memory() -> None:
+    """Give back what a large one-off computation has left in the heap."""
+    if libc := _glibc():
+        libc.malloc_trim(0)
