@@ -159,6 +159,7 @@ def test_a_killed_run_resumes_to_the_same_numbers_while_a_second_process_waits()
 
 def test_a_full_disk_is_reported_and_loses_nothing(capsys, monkeypatch):
     run("train_link_prediction", **TGN, output_dir="alone")
+    shutil.copytree("alone/saved_results", "saved_results")  # a result without its weights is no finished run
     sync = os.fsync
 
     def fill_up_after_an_epoch(descriptor):

@@ -16,6 +16,7 @@ from training.experiment import Experiment
 from utils.errors import DiffDyGError
 from utils.files import FORMAT_VERSIONS, check_name, check_version, read_json, write_bytes, write_json
 from utils.options import build
+from utils.progress import note
 
 RECORD, TENSORS = "model.json", "model.safetensors"
 Tensors = dict[str, Tensor]
@@ -72,6 +73,7 @@ def write_record(folder: Path, experiment: Experiment, seed: int) -> None:
         "dataset_name": dataset.name,
         "seed": seed,
         "run": experiment.run_id,
+        "model_code": experiment.spec.code_fingerprint,
         "settings": experiment.settings(),
         "shape": asdict(experiment.data.shape),
         "data": experiment.data.record() | {"folder": dataset.folder and str(dataset.folder.resolve())},
@@ -119,6 +121,8 @@ class Checkpoint:
         return all_models()[name]
 
     def model(self, device: torch.device) -> LinkPredictor:
+        if self.record.get("model_code") != self.spec.code_fingerprint:
+            note(f"The code of {self.spec.name} has changed since {self.folder} was trained.")
         config: Any = build(self.spec.config_class, self.record["settings"]["model"])
         with torch.random.fork_rng([]):  # building draws initial weights, which must not disturb the caller's stream
             model = self.spec.model_class(config, DataShape(**self.record["shape"])).to(device)

@@ -12,7 +12,7 @@ from models.base import LinkPredictor
 from training.checkpoints import TENSORS, capture, load_into, write_record, write_tensors
 from training.experiment import Experiment, Flags, check_flags, chosen_model
 from training.link_results import LinkReport
-from training.loop import RESUME, History, Task, check_loss, train_until_stopped
+from training.loop import RESUME, History, Task, check_loss, is_finished, train_until_stopped
 from training.runs import Run, exclusive, result_record
 from training.saved_runs import LATEST
 from training.settings import Runs, Selection
@@ -24,8 +24,8 @@ from utils.options import build
 from utils.progress import note, progress
 
 PUBLISHED_STRATEGIES = ("random", "historical", "inductive")
-# Below this many planned steps, compiling is expected to take longer than it saves.
-_COMPILE_FROM_STEPS = 10_000
+# Compiling takes most of a minute, and is expected to save a millisecond or two a step.
+_COMPILE_FROM_STEPS = 30_000
 _STEPS_PER_LOSS_CHECK = 256  # reading the loss waits for the GPU
 
 
@@ -54,8 +54,7 @@ class LinkTrainer:
         experiment, run = self.experiment, Run.of(self.experiment, seed)
         with exclusive(run.folder):
             write_bytes(run.folder.parents[1] / LATEST, run.run_id.encode())
-            finished = run.result_path().exists() and (run.folder / TENSORS).exists()
-            if finished:
+            if is_finished(run.folder, run.result_path()):
                 note(f"Seed {seed} is already finished.")
                 result = read_json(run.result_path(), "result")
                 if missing := [strategy for strategy in self.strategies if strategy not in result["negatives"]]:

@@ -39,6 +39,11 @@ class Task:
     test: Callable[[], dict[str, float]]
 
 
+def is_finished(folder: Path, result: Path) -> bool:
+    """A result may be left from an earlier training whose weights were deleted, so it is not enough by itself."""
+    return result.exists() and (folder / TENSORS).exists() and not (folder / RESUME).exists()
+
+
 def check_loss(loss: float, epoch: int) -> float:
     if not math.isfinite(loss):
         raise DiffDyGError(

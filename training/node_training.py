@@ -14,7 +14,7 @@ from models.flags import DropoutRate
 from training.checkpoints import TENSORS, Checkpoint, copied, read_tensors
 from training.experiment import Experiment, Flags, check_flags, chosen_model, digest
 from training.link_training import LinkTrainer
-from training.loop import RESUME, Task, train_until_stopped
+from training.loop import RESUME, Task, is_finished, train_until_stopped
 from training.runs import Run, exclusive, result_record
 from training.saved_runs import LATEST, NotTrained, experiment_of, matching_run, run_of
 from training.settings import Runs, Selection, Training
@@ -102,7 +102,7 @@ class NodeClassification:
         name, run = f"{TASK}_{digest(settings)}", run_of(encoder, self.wanted)
         folder, kept = encoder.folder / name, run.result_path(f"{name}_")
         with exclusive(folder):
-            if kept.exists() and (folder / TENSORS).exists():
+            if is_finished(folder, kept):
                 note(f"Seed {run.seed} is already finished.")
                 result = read_json(kept, "result")
             else:
