@@ -8,6 +8,7 @@ import importlib.util
 import inspect
 import pkgutil
 import sys
+import traceback
 from collections.abc import Callable
 from functools import cache, cached_property
 from pathlib import Path
@@ -126,7 +127,14 @@ def load_model_file(path: Path) -> list[str]:
         raise DiffDyGError(f"--model_file {path} is not a Python file that exists.")
     _code_digest.cache_clear()
     sys.modules[module_name] = module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
+    try:
+        spec.loader.exec_module(module)
+    except DiffDyGError:
+        raise
+    except Exception as error:
+        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == spec.origin]
+        where = f", line {lines[-1]}" if lines else ""  # a syntax error names its own line
+        raise DiffDyGError(f"{path}{where}: {type(error).__name__}: {error}") from error
     names = [name for name, model in _models.items() if inspect.getmodule(model.model_class) is module]
     if not names:
         raise DiffDyGError(f"{path} registers no model. Decorate its class with @register(name, config).")

@@ -191,11 +191,17 @@ def test_a_full_disk_is_reported_and_loses_nothing(capsys, monkeypatch):
         ({"val_ratio": 0}, "validation split of made is empty"),
         ({"val_ratio": 0.5, "test_ratio": 0.5}, "leave no events for training"),
         ({"learning_rate": 1e30, "optimizer": "SGD"}, "training loss became"),
+        ({"num_neighbors": 10**5, "num_layers": 2}, "for a single pair; the limit is"),
         ({"model_file": "absent.py"}, "not a Python file that exists"),
     ],
 )
 def test_bad_flags(flags, message, capsys):
     assert message in fails(capsys, **TGN | flags)
+
+
+def test_a_fault_in_a_model_file_is_named_with_its_line(capsys):
+    Path("mine.py").write_text("import diffdyg\nimport absent\n")
+    assert fails(capsys, model_file="mine.py").startswith("mine.py, line 2: ModuleNotFoundError")
 
 
 def edit_events(change):

@@ -26,6 +26,7 @@ from utils.splits import Splits, split_events
 from utils.temporal_graph import TemporalGraph
 
 Flags = dict[str, Any]
+_MOST_FLOATS_PER_PAIR = 2**27
 
 
 def chosen_model(flags: Flags) -> ModelSpec:
@@ -161,7 +162,13 @@ class Experiment:
 
     def new_model(self, seed: int, config: Any = None) -> LinkPredictor:
         torch.manual_seed(seed)
-        return self.spec.model_class(config or self.config, self.data.shape).to(self.runtime.device)
+        model = self.spec.model_class(config or self.config, self.data.shape)
+        if model.floats_per_pair > _MOST_FLOATS_PER_PAIR:
+            raise DiffDyGError(
+                f"With these settings {self.spec.name} needs about {model.floats_per_pair:,} numbers in one layer for "
+                f"a single pair; the limit is {_MOST_FLOATS_PER_PAIR:,}. Lower its neighbours, hops or length."
+            )
+        return model.to(self.runtime.device)
 
     def in_float32(self) -> "Experiment":
         """For results. In bfloat16, rounding can move a score with the size of the call that it is in."""

@@ -39,6 +39,8 @@ def evaluate_link_prediction(flags: Flags) -> list[dict[str, Any]]:
         else:
             prefix = f"{strategy}_negative_sampling_"
             negatives = report.describe(scorer, run.seed, [strategy], PARTS)
+            if "test" not in negatives[strategy]:
+                raise _no_negatives(run.dataset_name)
             result = result_record(experiment, run, "link_prediction", negatives[strategy], trained)
             result |= {"negative_sample_strategy": strategy, "negatives": negatives}
         result["timings"] = {"evaluation_seconds": time.perf_counter() - started}
@@ -48,6 +50,10 @@ def evaluate_link_prediction(flags: Flags) -> list[dict[str, Any]]:
         run.log(f"Wrote {run.result_path(prefix).parents[1] / run.result_path(prefix).name}")
         results.append(result)
     return results
+
+
+def _no_negatives(name: str) -> DiffDyGError:
+    return DiffDyGError(f"There are no negatives to score against: in {name}, every possible one is a real event.")
 
 
 def _models(flags: Flags, idle: list[str]) -> Iterator[tuple[Experiment, Run, Scorer, dict[str, Any] | None]]:
@@ -77,6 +83,8 @@ def _rank(experiment: Experiment, scorer: Scorer, ranking: Ranking, hits_at: lis
         candidates, width = stored_candidates(*arrays)
     else:
         raise DiffDyGError(f"{data.dataset.name} has no negatives of its own. Give --num_negatives a number, or all.")
+    if not width:
+        raise _no_negatives(data.dataset.name)
     if part == "test":
         scorer.feed(data.splits.validation).finish()
     feed = scorer.feed(events)

@@ -251,7 +251,7 @@ class Predictor:
         An imported dataset's feature columns are read from the rows; any other dataset's come as the array
         `features`. If a row is bad, or older than the last event known, nothing is added.
         """
-        if not isinstance(events, str | os.PathLike) and not len(events):
+        if isinstance(events, list | tuple | pd.DataFrame) and not len(events):
             return
         if features is None and not self._features and is_temporal_data(events):
             features = getattr(events, "msg", None)

@@ -17,7 +17,7 @@ FORMAT_VERSIONS = {"result": 1, "checkpoint": 1, "dataset": 1}
 
 def _sibling(path: Path, suffix: str) -> Path:
     path.parent.mkdir(parents=True, exist_ok=True)
-    return path.with_name(f".{uuid.uuid4().hex}.{suffix}")
+    return path.parent / f".{uuid.uuid4().hex}.{suffix}"
 
 
 def write_bytes(path: Path, content: bytes) -> None:
