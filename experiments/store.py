@@ -64,7 +64,7 @@ class Store:
                 self._dyglib.setdefault((what, name[3], path.parent.name), Group()).seeds[int(name[4])] = result
             return
         check_version(result["format_version"], "result", path)
-        task = result.get("task")
+        task = result.get("task", "")
         # Training results have `epochs`; evaluations of the same model do not, and would count it twice.
         if in_run_folder and (_is_standard_diagnosis(result) or (task in (LINK, NODE) and "epochs" in result)):
             runs = self._groups.setdefault((task, result["model_name"], result["dataset_name"]), {})

@@ -1,5 +1,6 @@
 """Running jobs as processes, on this machine or on a Ray cluster. A job that fails stops no other."""
 
+import logging
 import os
 import queue
 import subprocess
@@ -7,7 +8,6 @@ import sys
 import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from functools import partial
 from pathlib import Path
 
 import torch
@@ -28,8 +28,8 @@ def run_commands(commands: list[list[str]], folder: str, log: str, tries: int, e
     for command in commands:
         for _ in range(tries):
             with open(log, "ab") as output:
-                options = {"stdout": output, "stderr": output, "cwd": folder, "env": os.environ | environment}
-                status = subprocess.run([sys.executable, *command], check=False, **options).returncode  # type: ignore[call-overload]
+                words = [sys.executable, *command]
+                status = subprocess.call(words, stdout=output, stderr=output, cwd=folder, env=os.environ | environment)
             if status not in (-9, -15):
                 break
         if status:
@@ -78,17 +78,15 @@ def run_on_ray(jobs: Sequence[Job], log_dir: Path, workers: int, use_gpus: bool,
     # Sent by value, so that Ray's own workers need not import this project or torch.
     ray.cloudpickle.register_pickle_by_value(sys.modules[__name__])
     try:
-        ray.init(address=address, log_to_driver=False, logging_level="ERROR")
+        ray.init(address=address, log_to_driver=False, logging_level=logging.ERROR)
     except (ConnectionError, ValueError, RuntimeError) as error:
         raise DiffDyGError(f"Could not join a Ray cluster at {address}: {error}") from error
     try:
         share = 1 / (workers or _RUNS_PER_GPU) if use_gpus and ray.cluster_resources().get("GPU") else 0
         environment = {name: value for name, value in os.environ.items() if name.startswith("DIFFDYG_")}
         environment |= {} if share else {"CUDA_VISIBLE_DEVICES": ""}
-        start = partial(
-            ray.remote(num_cpus=1, num_gpus=share, max_retries=_TRIES)(run_commands).remote, environment=environment
-        )
-        waiting = {start(*_arguments(job, log_dir)): job for job in jobs}
+        task = ray.remote(num_cpus=1, num_gpus=share, max_retries=_TRIES)(run_commands)
+        waiting = {task.remote(*_arguments(job, log_dir), environment): job for job in jobs}
         while waiting:
             (done,), _ = ray.wait(list(waiting))
             try:
