@@ -251,6 +251,7 @@ def test_newer_and_damaged_checkpoints_are_refused():
 
 
 def test_node_classification_trains_its_encoder_first_and_encodes_once(made, capsys, monkeypatch):
+    np.save(made / "ml_made_node.npy", 30 * np.load(made / "ml_made_node.npy"))
     encode, encoded = node_training.encode_events, []
     monkeypatch.setattr(node_training, "encode_events", lambda *args: encoded.append(encode(*args)) or encoded[-1])
     flags = TGN | {"num_epochs": 3, "learning_rate": 0.002, "batch_size": 20}

@@ -126,5 +126,7 @@ def test_the_models_page_lists_every_model_and_flag():
         (section,) = [text for text in sections if name.removesuffix("+DA") in text.splitlines()[0].split(", ")]
         assert name in page
         assert [
-            flag for flag in settings_of(find_model(name).config_class) if f"--{flag}" not in section + shared
+            flag
+            for flag in settings_of(find_model(name).config_class)
+            if not re.search(f"--(no_)?{flag}", section + shared)
         ] == []

@@ -102,7 +102,7 @@ def test_a_table_is_run_once_and_never_mixes_settings_protocols_or_copies(in_thi
     assert (float(cell["mean"]), float(cell["deviation"])) == pytest.approx((np.mean(scores), np.std(scores, ddof=1)))
     assert (cell["seeds"], cell["published"], cell["marks"]) == ("0 1", "93.25", "†‡")
     assert first["JODIE", "uci"]["published"] == "89.43"
-    assert first["EdgeBank", "uci"]["mean"] != first["EdgeBank, same time visible", "uci"]["mean"]
+    assert first["JODIE", "uci"]["mean"] != first["JODIE, same time visible", "uci"]["mean"]
     order = sorted(("GraphMixer", "JODIE", "EdgeBank"), key=lambda name: -float(first[name, "uci"]["mean"]))
     assert [(first[name, "uci"]["place"], first[name, "uci"]["average_rank"]) for name in order] == [
         ("1", "1.0"),
