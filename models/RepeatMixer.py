@@ -11,7 +11,7 @@ from torch.nn import functional as F
 from models.base import DataShape, PairEncoder
 from models.flags import DropoutRate, NumLayers, NumNeighbors, TimeWidth
 from models.layers.basic import LinkDecoder, linear_over
-from models.layers.blocks import mixer_stack
+from models.layers.blocks import MixerStack
 from models.layers.sequences import by_pair, partner
 from models.layers.time_encoding import TimeEncoder
 from models.registry import register
@@ -50,10 +50,10 @@ class RepeatMixer(PairEncoder):
         self.time_encoder = TimeEncoder(config.time_feat_dim, trainable=False)
         self.side, self.order = nn.Embedding(2, width), nn.Embedding(2, width)
         self.first_projection = nn.Linear(inputs, width)
-        self.first_mixer = mixer_stack(config.num_layers, tokens, width, config.dropout)
+        self.first_mixer = MixerStack(config.num_layers, tokens, width, config.dropout)
         if config.high_order:
             self.second_projection = nn.Linear(inputs, width)
-            self.second_mixer = mixer_stack(config.num_layers, tokens, width, config.dropout)
+            self.second_mixer = MixerStack(config.num_layers, tokens, width, config.dropout)
         self.decoder = LinkDecoder(width, width // 2)
 
     def embed(self, past: TemporalGraph, src: Tensor, dst: Tensor, time: Tensor) -> tuple[Tensor, ...]:
@@ -66,7 +66,7 @@ class RepeatMixer(PairEncoder):
 
         rows = by_pair(self._rows(past, self.first_projection, first, time, [s_1, o_0], [s_0, o_0])).flatten(1, 2)
         order = by_pair(first.time.masked_fill(~first.valid, -math.inf)).flatten(1).argsort(stable=True)
-        z_1 = self.first_mixer(rows.gather(1, order[..., None].expand_as(rows))).mean(1)
+        z_1 = self.first_mixer.mean_token(rows.gather(1, order[..., None].expand_as(rows)))
         if not self.config.high_order:
             return (z_1,)
 
@@ -74,7 +74,7 @@ class RepeatMixer(PairEncoder):
         far = past.read(_second_order_entries(past, near.node, time))
         a = self._rows(past, self.second_projection, near, time, [s_1, o_0], [s_0, o_0])
         b = self._rows(past, self.second_projection, far, time, [o_1, s_1], [s_0, o_1])
-        gate, value = self.second_mixer(torch.cat([a, partner(b)], 1)).mean(1).chunk(2)
+        gate, value = self.second_mixer.mean_token(torch.cat([a, partner(b)], 1)).chunk(2)
         weights = (
             torch.stack([_correlation(time[:, None] - slots.time) for slots in (first, far)], 1).softmax(1).float()
         )

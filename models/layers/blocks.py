@@ -1,5 +1,7 @@
 """The transformer and mixer blocks of the baselines."""
 
+from typing import cast
+
 from torch import Tensor, nn
 
 from models.layers.attention import Attention
@@ -42,10 +44,28 @@ class MixerBlock(nn.Module):
         self.token_mix = FeedForward(tokens, max(tokens // 2, 1), nn.GELU(), rate)
         self.channel_mix = FeedForward(width, 4 * width, nn.GELU(), rate)
 
+    def mix_tokens(self, x: Tensor) -> Tensor:
+        return x + self.token_mix(self.token_norm(x.transpose(1, 2))).transpose(1, 2)
+
     def forward(self, x: Tensor) -> Tensor:
-        x = x + self.token_mix(self.token_norm(x.transpose(1, 2))).transpose(1, 2)
+        x = self.mix_tokens(x)
         return self.channel_mix.forward(self.channel_norm(x), x)
 
+    def mean_token(self, x: Tensor) -> Tensor:
+        mix = self.channel_mix
+        if self.training and mix.dropout.rate:
+            return self.forward(x).mean(1)
+        # With no dropout after it, the closing linear map can be applied to the mean.
+        x = self.mix_tokens(x)
+        return x.mean(1) + mix.down(mix.activation(mix.up(self.channel_norm(x))).mean(1))
 
-def mixer_stack(layers: int, tokens: int, width: int, rate: float) -> nn.Sequential:
-    return nn.Sequential(*(MixerBlock(tokens, width, rate) for _ in range(layers)))
+
+class MixerStack(nn.Sequential):
+    def __init__(self, layers: int, tokens: int, width: int, rate: float) -> None:
+        super().__init__(*(MixerBlock(tokens, width, rate) for _ in range(layers)))
+
+    def mean_token(self, x: Tensor) -> Tensor:
+        *earlier, last = self
+        for block in earlier:
+            x = block(x)
+        return cast(MixerBlock, last).mean_token(x)
