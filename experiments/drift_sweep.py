@@ -93,7 +93,7 @@ def main(argv: Sequence[str] | None = None) -> None:
             r = pearson(x, y)
             plot.plot(x, y, linestyle="", label=variant + (f" (R = {r:.2f})" if r else ""), **style(index))
         plot.set(xlabel="MMD between training and test", ylabel=label)
-        plot.legend(fontsize=8)
+        plot.legend(fontsize=8, ncols=2, loc="lower center", bbox_to_anchor=(0.5, 1))
     folder = (
         build(Selection, flags).output_folder / "saved_results" / "drift_sweep" / digest([p["run"] for p in points])
     )
