@@ -21,8 +21,6 @@ TUNED = {
 
 @register("DyRep", GraphAttentionConfig, tuned=TUNED)
 class DyRep(MemoryModel):
-    gains_from_bfloat16 = False
-
     def __init__(self, config: GraphAttentionConfig, data: DataShape) -> None:
         super().__init__(config, data, nn.RNNCell)
         self.attention = GraphAttention(config, data)

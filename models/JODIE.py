@@ -24,7 +24,6 @@ TUNED = {"dropout": {"CanParl": 0.0, "mooc": 0.2, "USLegis": 0.2, "lastfm": 0.3,
 
 @register("JODIE", JODIEConfig, tuned=TUNED)
 class JODIE(MemoryModel):
-    gains_from_bfloat16 = False
     gap_statistics: Tensor  # mean and deviation, for sources and for destinations
 
     def __init__(self, config: JODIEConfig, data: DataShape) -> None:

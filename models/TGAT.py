@@ -18,6 +18,8 @@ TUNED = {
 
 @register("TGAT", GraphAttentionConfig, tuned=TUNED)
 class TGAT(NodeEncoder):
+    gains_from_bfloat16 = False
+
     def __init__(self, config: GraphAttentionConfig, data: DataShape) -> None:
         super().__init__(config, data)
         self.floats_per_pair = (config.num_neighbors + 1) ** config.num_layers * config.time_feat_dim // 2

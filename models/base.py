@@ -33,7 +33,7 @@ class LinkPredictor(nn.Module):
     trainable: ClassVar[bool] = True
     # About how many numbers the largest activation holds per scored pair. Calls are cut up by it.
     floats_per_pair = 2**13
-    # False for a model so small that casting to bfloat16 costs more than it saves.
+    # False for a model that spends so little on matmuls that bfloat16 is not worth its casts.
     gains_from_bfloat16: ClassVar[bool] = True
     # False for scores that only rank, such as counts.
     returns_logits: ClassVar[bool] = True
