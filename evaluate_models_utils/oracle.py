@@ -4,11 +4,7 @@ import torch
 from torch import Tensor
 
 from utils.events import Events, pair_key
-
-
-def _count(keys: Tensor, among: Tensor) -> Tensor:
-    among = among.sort().values
-    return torch.searchsorted(among, keys, right=True) - torch.searchsorted(among, keys)
+from utils.neighborhoods import occurrences
 
 
 def same_time_counts(events: Events, src: Tensor, dst: Tensor, time: Tensor) -> tuple[Tensor, Tensor]:
@@ -16,7 +12,7 @@ def same_time_counts(events: Events, src: Tensor, dst: Tensor, time: Tensor) -> 
     moment = torch.cat([events.time, time]).unique(return_inverse=True)[1]
     source = pair_key(moment, torch.cat([events.src, src])).unique(return_inverse=True)[1]
     triple, known = pair_key(source, torch.cat([events.dst, dst])), len(events)
-    return _count(triple[known:], triple[:known]), _count(source[known:], source[:known])
+    return occurrences(triple[known:], triple[:known]), occurrences(source[known:], source[:known])
 
 
 def oracle_scores(events: Events, src: Tensor, dst: Tensor, time: Tensor) -> Tensor:

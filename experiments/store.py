@@ -8,7 +8,7 @@ from typing import Any
 
 from experiments.grid import LINK, NODE, Row
 from models.registry import find_model
-from training.experiment import Flags, tuned_settings
+from training.experiment import Flags, as_flags, tuned_settings
 from training.settings import Diagnosis
 from utils.files import check_version
 from utils.progress import note
@@ -41,8 +41,7 @@ class Group:
 
     @property
     def settings(self) -> Flags:
-        settings = self.first["settings"]
-        return {**settings["training"], **settings["protocol"], **settings["model"]}
+        return as_flags(self.first["settings"])
 
 
 class Store:

@@ -14,7 +14,7 @@ from preprocessing.options import Importing, Reading
 from preprocessing.sources import as_column, open_source
 from preprocessing.table import Source, Table, is_obvious, plain_name
 from preprocessing.times import Clock
-from utils.datasets import write_dataset
+from utils.datasets import DESCRIPTION_FILE, write_dataset
 from utils.errors import DiffDyGError
 from utils.events import Events
 from utils.files import FORMAT_VERSIONS, write_json
@@ -39,7 +39,7 @@ class Imported:
         if self.ids is not None:
             self.ids.write(folder)
         if self.description is not None:
-            write_json(folder / "dataset.json", {"format_version": FORMAT_VERSIONS["dataset"], **self.description})
+            write_json(folder / DESCRIPTION_FILE, {"format_version": FORMAT_VERSIONS["dataset"], **self.description})
 
 
 def read_times(table: Table, position: int, clock: Clock, decimal: str) -> tuple[np.ndarray, Clock]:

@@ -10,12 +10,13 @@ import pyarrow as pa
 from filelock import FileLock
 
 from preprocessing.event_import import Imported, import_events
+from preprocessing.ids import IDS_FILE
 from preprocessing.options import Importing, Reading
 from preprocessing.sources import is_temporal_data, temporal_data_frame
 from preprocessing.summary import summarise
 from preprocessing.tgb_import import import_tgb
 from training.settings import data_folder
-from utils.datasets import processed_files, read_dataset, read_dyglib_raw
+from utils.datasets import DESCRIPTION_FILE, processed_files, read_dataset, read_dyglib_raw
 from utils.download import BENCHMARKS, BIPARTITE, fetch_benchmark
 from utils.errors import DiffDyGError
 from utils.files import check_name, staged_folder
@@ -58,7 +59,7 @@ def _check_replaceable(folder: Path, name: str, options: Importing) -> None:
         return
     if not options.overwrite:
         raise DiffDyGError(f"{folder} already exists. Give --overwrite to replace it, or another --dataset_name.")
-    ours = {*(path.name for path in processed_files(folder, name)), "dataset.json", "node_ids.json", "activity.png"}
+    ours = {*(path.name for path in processed_files(folder, name)), DESCRIPTION_FILE, IDS_FILE, "activity.png"}
     if others := [
         path.name for path in folder.iterdir() if path.name not in ours and not path.match("negatives_*.npy")
     ]:

@@ -14,7 +14,7 @@ from evaluate_models_utils.scoring import Scorer
 from evaluate_models_utils.tables import plain_table
 from models.base import DataShape
 from models.EdgeBank import EdgeBank, EdgeBankConfig
-from preprocessing.times import Clock
+from preprocessing.times import Clock, clock_of
 from utils.datasets import Dataset
 from utils.errors import DiffDyGError
 from utils.events import Events, pair_key
@@ -23,10 +23,6 @@ from utils.splits import Splits, split_events
 from utils.temporal_graph import TemporalGraph
 
 _SCORED_EVENTS = 100_000
-
-
-def clock_of(dataset: Dataset) -> Clock:
-    return Clock(**(dataset.description or {}).get("clock", {}))
 
 
 def summarise(dataset: Dataset, val_ratio: float, test_ratio: float, folder: Path) -> str:

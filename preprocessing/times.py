@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from preprocessing.numbers import Column, is_missing, is_text, looks_numeric, matches, plain_numbers
+from utils.datasets import Dataset
 from utils.errors import DiffDyGError
 
 _DAY_AND_MONTH = r"^(?P<a>\d{1,2})[-/. ]+(?P<b>\d{1,2})[-/. ]+(?P<year>\d{4}|\d\d)(?P<rest>$|[ T,].*)"
@@ -72,6 +73,10 @@ class Clock:
     @property
     def kind(self) -> str:
         return "a date between the years 1678 and 2261" if self.dates else "a number"
+
+
+def clock_of(dataset: Dataset) -> Clock:
+    return Clock(**(dataset.description or {}).get("clock", {}))
 
 
 def _read_dates(column: Column, order: str, place: Place) -> tuple[np.ndarray, str]:

@@ -12,7 +12,7 @@ from torch import Tensor
 from evaluate_models_utils.scoring import Scorer
 from models.base import DataShape, LinkPredictor, Stateful
 from models.registry import ModelSpec, all_models
-from training.experiment import Experiment
+from training.experiment import Experiment, as_flags
 from utils.errors import DiffDyGError
 from utils.files import FORMAT_VERSIONS, check_name, check_version, read_json, write_bytes, write_json
 from utils.options import build
@@ -107,8 +107,7 @@ class Checkpoint:
     @property
     def flags(self) -> dict[str, Any]:
         """The settings that it was trained with."""
-        settings = self.record["settings"]
-        return {**settings["training"], **settings["protocol"], **settings["model"]}
+        return as_flags(self.record["settings"])
 
     @property
     def spec(self) -> ModelSpec:

@@ -14,10 +14,9 @@ from models.layers.sequences import SequenceEncoder
 from models.registry import ModelSpec, all_models
 from training.checkpoints import Checkpoint
 from training.experiment import Experiment, Flags, check_flags, chosen_model, digest
-from training.link_rescoring import TRAINING_ONLY
 from training.runs import result_record
 from training.saved_runs import experiment_of, find_checkpoints, run_of
-from training.settings import Diagnosis, Saved, Selection, Training
+from training.settings import TRAINING_ONLY, Diagnosis, Saved, Selection, Training
 from utils.errors import DiffDyGError
 from utils.files import read_json, write_bytes, write_json
 from utils.options import build, settings_of, words

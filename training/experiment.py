@@ -15,7 +15,7 @@ from evaluate_models_utils.link_evaluation import LinkEvaluation
 from evaluate_models_utils.scoring import Scorer
 from models.base import EMBEDDING_DIM, DataShape, LinkPredictor, Stateful
 from models.registry import ModelSpec, all_models, find_model, load_model_file
-from training.settings import RUN_FLAGS, Protocol, Selection, Training
+from training.settings import RUN_FLAGS, TRAINING_ONLY, Protocol, Selection, Training
 from utils.catalog import load_dataset
 from utils.datasets import Dataset
 from utils.errors import DiffDyGError, unknown_name
@@ -48,7 +48,7 @@ def check_flags(flags: Flags, spec: ModelSpec, *groups: type, unused: Iterable[s
         raise unknown_name("setting", name, sorted(own))
     idle = others | set(unused)
     if not spec.model_class.trainable:
-        idle |= {*settings_of(Training), "precision", "test_interval_epochs", "compile", "cuda_graphs"}
+        idle |= {*settings_of(Training), *TRAINING_ONLY, "precision"}
     if not issubclass(spec.model_class, Stateful):
         idle.add("same_time_visible")
     if flags.get("dataset_name", "synthetic") != "synthetic":
@@ -72,6 +72,11 @@ def protocol_for(spec: ModelSpec, dataset_name: str, flags: Flags) -> Protocol:
         same_time_visible=protocol.same_time_visible and issubclass(spec.model_class, Stateful),
         synthetic_drift=protocol.synthetic_drift if dataset_name == "synthetic" else Protocol.synthetic_drift,
     )
+
+
+def as_flags(settings: dict[str, Any]) -> Flags:
+    """A stored `Experiment.settings()` as the flags that would give it."""
+    return {**settings["training"], **settings["protocol"], **settings["model"]}
 
 
 def digest(content: Any) -> str:

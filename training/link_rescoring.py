@@ -13,11 +13,9 @@ from training.experiment import Experiment, Flags, check_flags, chosen_model
 from training.link_results import LinkReport
 from training.runs import Run, result_record
 from training.saved_runs import experiment_of, find_checkpoints, run_of
-from training.settings import Ranking, Runs, Saved, Selection
+from training.settings import TRAINING_ONLY, Ranking, Runs, Saved, Selection
 from utils.errors import DiffDyGError
 from utils.options import build, settings_of, words
-
-TRAINING_ONLY = ("test_interval_epochs", "compile", "cuda_graphs")
 
 
 def evaluate_link_prediction(flags: Flags) -> list[dict[str, Any]]:

@@ -10,11 +10,10 @@ import pandas as pd
 from evaluate_models_utils.tables import plain_table
 from preprocessing.options import Reading
 from training.experiment import Flags, check_flags, chosen_model
-from training.link_rescoring import TRAINING_ONLY
 from training.link_training import train_link_prediction
 from training.predictor import Predictor
 from training.saved_runs import NotTrained, find_checkpoints
-from training.settings import Prediction, Saved, Selection
+from training.settings import TRAINING_ONLY, Prediction, Saved, Selection
 from utils.errors import DiffDyGError
 from utils.files import write_bytes
 from utils.options import build, settings_of

@@ -18,8 +18,8 @@ from preprocessing.features import Feature, encode_features, read_values
 from preprocessing.ids import IDS_FILE, NodeIds, read_ids
 from preprocessing.options import Reading
 from preprocessing.sources import as_column, is_temporal_data, open_source, temporal_data_frame
-from preprocessing.summary import clock_of
 from preprocessing.table import BadRows, Source, Table
+from preprocessing.times import clock_of
 from training.checkpoints import RECORD, TENSORS, Checkpoint, copied, prefixed, write_tensors
 from training.experiment import Data
 from training.history import HISTORY, read_history, write_history

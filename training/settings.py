@@ -125,4 +125,5 @@ class Prediction:
     overwrite: Annotated[bool, Option("replace --output or --export if it exists")] = False
 
 
+TRAINING_ONLY = ("test_interval_epochs", "compile", "cuda_graphs")
 RUN_FLAGS = (Selection, Protocol, Training, Runs)

@@ -20,6 +20,7 @@ from utils.host_table import fits_on
 from utils.temporal_graph import TemporalGraph
 
 _COLUMNS = {"u": pa.float64(), "i": pa.float64(), "ts": pa.float64(), "label": pa.float64(), "idx": pa.float64()}
+DESCRIPTION_FILE = "dataset.json"
 _CELLS_PER_READ = 2**22
 
 
@@ -95,7 +96,7 @@ def read_dataset(folder: Path, name: str) -> Dataset:
     edges = torch.arange(1, len(src) + 1)
     if not torch.equal(edge_rows, edges):
         edge_features = edge_features[torch.cat([edges.new_zeros(1), edge_rows])]
-    described = folder / "dataset.json"
+    described = folder / DESCRIPTION_FILE
     description = read_json(described, "dataset") if described.exists() else None
     events = Events(src, dst, time, edges)
     return Dataset(name, events, labels, node_features, edge_features, node_width, edge_width, folder, description)

@@ -42,6 +42,6 @@ def rooted_history(past: TemporalGraph, roots: Tensor, time: Tensor, length: int
 
 
 def occurrences(ids: Tensor, among: Tensor) -> Tensor:
-    """How often each of ids [N, A] occurs in the same row of `among` [N, B]."""
+    """How often each of ids [..., A] occurs in the same row of `among` [..., B]."""
     among, ids = among.sort(-1).values.contiguous(), ids.contiguous()
     return torch.searchsorted(among, ids, right=True) - torch.searchsorted(among, ids)
