@@ -17,6 +17,7 @@ from models.registry import find_model
 from training.experiment import Experiment
 from training.step import TrainingStep
 from utils.errors import DiffDyGError
+from utils.negatives import training_pairs
 from utils.runtime import Runtime
 
 
@@ -38,14 +39,14 @@ def main() -> None:
     scorer = Scorer(model.train(), data.graphs[0], runtime)
     model.fit(scorer.past, 0)
     step, events = TrainingStep(scorer, experiment.training, job["compile"]), data.splits.train.to(runtime.device)
-    destinations = events.dst.unique()
-    candidates = torch.stack([events.dst, destinations[torch.randint(len(destinations), (len(events),))]], 1)
+    pairs = training_pairs(data.splits.train, experiment.training.historical_share)
+    src, candidates = (ids.to(runtime.device) for ids in pairs)
     scorer.past.history(events.src[:1], events.time[:1])  # the index is built on first use
     start_s = time.time() - job["launched"]
 
     def train(start: int) -> None:
         batch = events[start : start + BATCH]
-        step(batch.src, candidates[start : start + BATCH], batch.time)
+        step(src[start : start + BATCH], candidates[start : start + BATCH], batch.time)
         step.observe(batch)
 
     step_ms = median_ms(train, training_starts(len(events)), job["seconds"], warm_up=6 if runtime.on_gpu else 1)

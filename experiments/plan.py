@@ -78,5 +78,5 @@ def plan(exhibits: Sequence[Exhibit], flags: Flags, seeds: Sequence[int], finish
 
 
 def seeds_of(exhibit: Exhibit, row: Row, seeds: Sequence[int]) -> Sequence[int]:
-    """The paper gives the diagnosis for one run, and a model without training does not vary."""
-    return seeds if exhibit.task != DIAGNOSIS and find_model(row.model).model_class.trainable else seeds[:1]
+    """The paper gives the diagnosis for one run, and a model that learns nothing does not vary."""
+    return seeds if exhibit.task != DIAGNOSIS and find_model(row.model).learns else seeds[:1]

@@ -12,6 +12,7 @@ import traceback
 from collections.abc import Callable
 from functools import cache, cached_property
 from pathlib import Path
+from types import ModuleType
 from typing import Any, TypeVar
 
 from models.base import LinkPredictor
@@ -49,13 +50,28 @@ class ModelSpec:
                     values[name] = value
         return values
 
+    @property
+    def learns(self) -> bool:
+        """By gradients or in `fit`. A model that does not needs no saved run, and is the same for every seed."""
+        return self.model_class.trainable or self.model_class.fit is not LinkPredictor.fit
+
     @cached_property
     def code_fingerprint(self) -> str:
-        """Changes with the model's code and the shared layers, so that an edited model is never taken for trained."""
+        """Changes with the model's code and its layers, so that an edited model is never taken for trained."""
         classes = [cls for cls in self.model_class.__mro__ if issubclass(cls, LinkPredictor)]
-        files = {getattr(sys.modules.get(cls.__module__), "__file__", None) for cls in classes} - {None}
-        paths = {Path(str(file)) for file in files} | set(_FOLDER.glob("layers/*.py"))
+        modules, pending = set[ModuleType](), {inspect.getmodule(cls) for cls in classes}
+        while pending:
+            if (module := pending.pop()) and module not in modules:
+                modules.add(module)
+                pending |= _imported_parts(module)
+        paths = {Path(file) for module in modules if (file := getattr(module, "__file__", None))}
         return hashlib.sha256("".join(sorted(map(_code_digest, paths))).encode()).hexdigest()[:12]
+
+
+def _imported_parts(module: ModuleType) -> set[ModuleType]:
+    """The shipped layers and models that a module takes something from."""
+    homes = {inspect.getmodule(value) for value in vars(module).values()} - {sys.modules[__name__]}
+    return {home for home in homes if home and home.__name__.startswith(f"{__package__}.")}
 
 
 @cache
@@ -84,8 +100,9 @@ def register(
 ) -> Callable[[ModelClass], ModelClass]:
     """Make a model available under a name. The fields of the `config` dataclass become its flags.
 
-    `defaults` always apply and `tuned` under --load_best_configs; both may also hold training settings. `tuned_for`
-    replaces `tuned` under another negative strategy, or for "node_classification".
+    `defaults` always apply and `tuned` under --load_best_configs; both may also hold training settings, and
+    `defaults` the number of runs. `tuned_for` replaces `tuned` under another negative strategy, or for
+    "node_classification".
     """
 
     def add(model_class: ModelClass) -> ModelClass:

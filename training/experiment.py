@@ -76,7 +76,9 @@ def protocol_for(spec: ModelSpec, dataset_name: str, flags: Flags) -> Protocol:
 
 def as_flags(settings: dict[str, Any]) -> Flags:
     """A stored `Experiment.settings()` as the flags that would give it."""
-    return {**settings["training"], **settings["protocol"], **settings["model"]}
+    # A training setting that is newer than the run was at its default there.
+    training = asdict(Training()) | settings["training"] if settings["training"] else {}
+    return {**training, **settings["protocol"], **settings["model"]}
 
 
 def digest(content: Any) -> str:

@@ -56,7 +56,7 @@ def _no_negatives(name: str) -> DiffDyGError:
 
 def _models(flags: Flags, idle: list[str]) -> Iterator[tuple[Experiment, Run, Scorer, dict[str, Any] | None]]:
     """Each seed's model, with the state at the end of training. A model that needs no training is made afresh."""
-    if "checkpoint" not in flags and not (spec := chosen_model(flags)).model_class.trainable:
+    if "checkpoint" not in flags and not (spec := chosen_model(flags)).learns:
         check_flags(flags, spec, Saved, Ranking, unused=idle)
         experiment, first = Experiment.from_flags(flags, spec), build(Selection, flags).seed
         for seed in range(first, first + build(Runs, flags).num_runs):

@@ -16,10 +16,11 @@ from training.loop import RESUME, History, Task, check_loss, is_finished, train_
 from training.runs import Run, exclusive, result_record
 from training.saved_runs import LATEST
 from training.settings import Runs, Selection
-from training.step import TrainingStep
+from training.step import TrainingStep, WeightAverage
 from utils.datasets import Dataset
 from utils.files import read_json, write_bytes
 from utils.hashing import derive_seed
+from utils.negatives import training_pairs
 from utils.options import build
 from utils.progress import note, progress
 
@@ -31,7 +32,8 @@ _STEPS_PER_LOSS_CHECK = 256  # reading the loss waits for the GPU
 
 def train_link_prediction(flags: Flags, dataset: Dataset | None = None) -> tuple[list[Run], list[dict[str, Any]]]:
     """Train every seed that is not finished, and return all of them with their results."""
-    spec, runs, first_seed = chosen_model(flags), build(Runs, flags), build(Selection, flags).seed
+    spec = chosen_model(flags)
+    runs, first_seed = build(Runs, spec.defaults, flags), build(Selection, flags).seed
     filtered = runs.negative_sample_strategy == "filtered"
     check_flags(flags, spec, unused=[] if filtered else ["negative_sample_strategy"])
     experiment = Experiment.from_flags(flags, spec, dataset)
@@ -107,7 +109,7 @@ class LinkTrainer:
         worth_compiling &= steps * self.runs.num_runs >= _COMPILE_FROM_STEPS
         compiled = self.runs.compile == "always" or (self.runs.compile == "auto" and worth_compiling)
         step = TrainingStep(train, training, compiled, self.runs.cuda_graphs)
-        destinations, moved = events.dst.unique(), events.to(runtime.device)
+        moved = events.to(runtime.device)
 
         def train_epoch(epoch: int) -> float:
             model.train()
@@ -115,15 +117,19 @@ class LinkTrainer:
             train.reset(derive_seed(seed, epoch))
             feed = BlockFeed(step.observe, runtime.device, moved)
             visible = feed.visible_to_own_events(events.time, data.protocol.same_time_visible)
-            negatives = destinations[torch.randint(len(destinations), (len(events),))]
-            candidates = torch.stack([events.dst, negatives], 1).to(runtime.device)
+            src, candidates = (ids.to(runtime.device) for ids in training_pairs(events, training.historical_share))
+            average = WeightAverage(model.parameters()) if training.average_weights else None
             total, starts = torch.zeros((), device=runtime.device), range(0, len(events), training.batch_size)
             for number, start in enumerate(progress(starts, f"epoch {epoch}"), 1):
                 rows = slice(start, start + training.batch_size)
                 feed.advance(int(visible[start]))  # a step has one state: the one its earliest query may see
-                total += step(moved.src[rows], candidates[rows], moved.time[rows])
+                total += step(src[rows], candidates[rows], moved.time[rows])
+                if average:
+                    average.add_step()
                 if not runtime.on_gpu or number % _STEPS_PER_LOSS_CHECK == 0:
                     check_loss(float(total), epoch)
+            if average:
+                average.apply()
             feed.finish()
             return float(total) / len(starts)
 

@@ -18,7 +18,7 @@ from training.loop import RESUME, Task, is_finished, train_until_stopped
 from training.runs import Run, exclusive, result_record
 from training.saved_runs import LATEST, NotTrained, experiment_of, matching_run, run_of
 from training.settings import Runs, Selection, Training
-from training.step import make_optimizer
+from training.step import WeightAverage, make_optimizer
 from utils.errors import DiffDyGError
 from utils.files import read_json, write_bytes
 from utils.options import build, parse_known
@@ -127,13 +127,17 @@ class NodeClassification:
 
         def train_epoch(epoch: int) -> float:
             classifier.train()
-            total = 0.0
+            total, average = 0.0, WeightAverage(classifier.parameters()) if self.training.average_weights else None
             for inputs, labels in batches:
                 optimizer.zero_grad()
                 loss = F.binary_cross_entropy_with_logits(classifier(inputs), labels)
                 loss.backward()
                 optimizer.step()
                 total += loss.item()
+                if average:
+                    average.add_step()
+            if average:
+                average.apply()
             return total / len(batches)
 
         return Task(

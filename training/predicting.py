@@ -59,7 +59,7 @@ def _predictor(flags: Flags) -> Predictor:
     try:
         checkpoint = find_checkpoints(flags, one=True)[0]
     except NotTrained:
-        if chosen_model(flags).model_class.trainable:
+        if chosen_model(flags).learns:
             raise
         own = {
             name: value for name, value in flags.items() if name not in settings_of(Prediction) | settings_of(Reading)

@@ -57,6 +57,8 @@ class Training:
     learning_rate: Annotated[float, Option("step size", minimum=0)] = 1e-4
     optimizer: Annotated[Literal["SGD", "Adam", "RMSprop"], Option("optimiser")] = "Adam"
     weight_decay: Annotated[float, Option("L2 penalty", minimum=0)] = 0.0
+    average_weights: Annotated[bool, Option("end each epoch on a mean of its steps' weights")] = False
+    historical_share: Annotated[float, Option("share of negatives that are past pairs", minimum=0, below=1)] = 0.0
     num_epochs: Annotated[int, Option("most epochs", minimum=1)] = 100
     patience: Annotated[int, Option("epochs without a better validation score before stopping", minimum=1)] = 20
 
@@ -65,7 +67,7 @@ class Training:
 class Runs:
     """How many runs, and how they are carried out."""
 
-    num_runs: Annotated[int, Option("seeds, counted from --seed", minimum=1)] = 5
+    num_runs: Annotated[int, Option("seeds, counted from --seed; HistoryBoost runs one unless told", minimum=1)] = 5
     test_interval_epochs: Annotated[int, Option("log test metrics every so many epochs", minimum=1)] = 10
     compile: Annotated[
         Literal["auto", "always", "never"], Option("torch.compile the step; auto does on a GPU, for all but short runs")
@@ -73,7 +75,7 @@ class Runs:
     cuda_graphs: Annotated[bool, Option("on a GPU, replay the step as one CUDA graph")] = True
     negative_sample_strategy: Annotated[
         Literal["random", "historical", "inductive", "filtered"],
-        Option("the negatives to evaluate with; training draws random ones and reports the first three"),
+        Option("the negatives to evaluate with; training reports the first three"),
     ] = "random"
 
 

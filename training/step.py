@@ -30,9 +30,26 @@ def make_optimizer(parameters: Iterable[nn.Parameter], training: Training) -> to
 def link_loss(
     model: LinkPredictor, past: TemporalGraph, src: Tensor, candidates: Tensor, time: Tensor, weight: Tensor
 ) -> Tensor:
-    """Weighted binary cross-entropy, where each row's candidates are its positive and its negative."""
-    positive, negative = model(past, src, candidates, time).float().unbind(1)
+    """Weighted binary cross-entropy. A row's candidates are its positive and its negative, with one source or two."""
+    if src.ndim == 2:
+        src, candidates, time = src.flatten(), candidates.reshape(-1, 1), time[:, None].expand(-1, 2).flatten()
+    positive, negative = model(past, src, candidates, time).float().reshape(-1, 2).unbind(1)
     return ((F.softplus(-positive) + F.softplus(negative)) * weight).sum() / 2
+
+
+class WeightAverage:
+    """A running mean of the weights over some steps. Step k counts about k⁴, so a poor start is soon forgotten."""
+
+    def __init__(self, parameters: Iterable[nn.Parameter]) -> None:
+        self._weights = [parameter.detach() for parameter in parameters]
+        self._means, self._steps = [weight.clone() for weight in self._weights], 0
+
+    def add_step(self) -> None:
+        self._steps += 1
+        torch._foreach_lerp_(self._means, self._weights, 5 / (self._steps + 4))
+
+    def apply(self) -> None:
+        torch._foreach_copy_(self._weights, self._means)  # in place: a CUDA graph holds their addresses
 
 
 class TrainingStep:

@@ -29,6 +29,21 @@ def draw_negatives(strategy: str, positives: Events, known: Events, seed: int, o
     return _seen_before(positives, known, seed, observed_until if strategy == "inductive" else -np.inf)
 
 
+def training_pairs(events: Events, historical_share: float) -> tuple[Tensor, Tensor]:
+    """An epoch's sources, and destinations [events, 2]: the real one, then a negative's. Uses torch's random stream.
+
+    A historical negative has its own source, so with a share of those the sources are [events, 2] as well.
+    """
+    destinations = events.dst.unique()
+    wrong = destinations[torch.randint(len(destinations), (len(events),))]
+    if not historical_share:
+        return events.src, torch.stack([events.dst, wrong], 1)
+    old = _seen_before(events, events, int(torch.randint(2**31, ())), -np.inf)
+    use_old = (torch.rand(len(events)) < historical_share) & (old.dst > 0)
+    sources = torch.stack([events.src, torch.where(use_old, old.src, events.src)], 1)
+    return sources, torch.stack([events.dst, torch.where(use_old, old.dst, wrong)], 1)
+
+
 def _random(positives: Events, known: Events, seed: int) -> Negatives:
     sources, destinations = known.src.unique(), known.dst.unique()
     stream, drawn = np.random.RandomState(seed), []
