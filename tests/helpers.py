@@ -25,7 +25,7 @@ SMALL = {
     "num_neighbors": 4, "time_feat_dim": 8, "channel_embedding_dim": 4, "max_input_sequence_length": 6,
     "position_feat_dim": 6, "num_walk_heads": 2, "time_gap": 7, "attention_dim": 5, "feed_forward_dim": 16,
     "memory_dim": 16, "block_size": 2, "segment_size": 4, "num_state_vectors": 3, "num_hops": 2,
-    "num_second_hop_neighbors": 2, "rp_time_decay_weight": 0.01,
+    "num_second_hop_neighbors": 2, "rp_time_decay_weight": 0.01, "num_partners": 3, "num_trees": 20,
 }  # fmt: skip
 
 

@@ -14,7 +14,7 @@ from utils.hashing import below, derive_seed, mix, time_bits
 from utils.host_table import HostTable
 
 Strategy = Literal["recent", "uniform", "time_interval_aware"]
-Grouping = Literal["node", "partner", "pair"]
+Grouping = Literal["node", "role", "partner", "pair"]
 T = TypeVar("T")
 
 EVALUATION_EPOCH = -1
@@ -153,6 +153,7 @@ class TemporalGraph:
         return 2 * self.count_before(time) + 2
 
     def find(self, grouping: Grouping, keys: Tensor, cutoff: Tensor) -> Span:
+        """Keys are a node; for "role", 2n for node n as a source and 2n + 1 as a destination; else a `pair_key`."""
         return self._index(grouping).find(keys, cutoff)
 
     def history(self, nodes: Tensor, time: Tensor) -> Span:
@@ -168,8 +169,10 @@ class TemporalGraph:
         return self.find("pair", pair_key(src, dst), self.cutoff(time))
 
     def read(self, entries: Tensor) -> Neighbors:
-        event = entries >> 1
-        return Neighbors(self.other_end(entries), self._edge.rows[event], self._time.rows[event])
+        return Neighbors(self.other_end(entries), self._edge.rows[entries >> 1], self.time_of(entries))
+
+    def time_of(self, entries: Tensor) -> Tensor:
+        return self._time.rows[entries >> 1]
 
     def other_end(self, entries: Tensor) -> Tensor:
         return self._ends.rows.view(-1)[entries ^ 1]
@@ -224,6 +227,8 @@ def _grouped_entries(endpoints: _Growing, grouping: Grouping, first: int, end: i
     entries = torch.arange(2 * first + 2, 2 * end + 2, device=ends.device)
     if grouping == "pair":
         return pair_key(ends[:, 0], ends[:, 1]), entries[::2]
+    if grouping == "role":
+        return 2 * ends.flatten() + (entries & 1), entries
     return (ends if grouping == "node" else pair_key(ends, ends.flip(1))).flatten(), entries
 
 
