@@ -32,7 +32,7 @@ from utils.options import Option
 from utils.sharing import Layout
 from utils.temporal_graph import Neighbors, TemporalGraph
 
-Part = Literal["nothing", "windows", "shares", "common_neighbors", "activity", "walks"]
+Part = Literal["nothing", "windows", "common_neighbors", "activity", "walks"]
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class DiffDyGPlusConfig:
     without: Annotated[Part, Option("a group of features to leave out, for ablations")] = "nothing"
 
 
-DEFAULTS = {"learning_rate": 3e-3, "patience": 3, "average_weights": True, "historical_share": 0.01}
+DEFAULTS = {"learning_rate": 1e-3, "patience": 3, "average_weights": True, "historical_share": 0.01}
 _EVENTS_FOR_SCALING = 2000
 
 

@@ -75,8 +75,6 @@ def test_an_ends_columns_equal_a_scan(seed):
         for rows in streams:
             expected += [bool(rows), math.log1p(len(rows)), scan.age(rows), scan.since(rows)]
         expected += [math.log1p(sum(r[3] >= when - span for r in rows)) for rows in streams for span in scan.windows]
-        for rows, side in ((streams[1], 2), (streams[2], 1)):
-            expected += [math.sqrt(np.mean([r[side] == b for r in rows[-k:]] or 0)) for k in (4, 16, 64, 256)]
         assert torch.cat([columns[row] for columns in groups.values()]).tolist() == close_to(expected)
 
 

@@ -13,13 +13,13 @@ from utils.events import pair_key
 from utils.temporal_graph import Grouping, Neighbors, TemporalGraph
 
 NUM_WINDOWS = 6
-NUM_SHARES = 4  # of an end's latest 4, 16, 64 and 256 events
 ENTRIES_PER_PARTNER = 8  # how far back distinct partners are looked for
+_FRESH_PARTNERS = 4  # walks through these are counted apart
 # The ages given to what never happened. They are constants, or they would tell a model which snapshot it is in.
 _NEVER_IN_WINDOWS, _NEVER_IN_EVENTS = 16, 2**22
 
 Groups = dict[str, Tensor]
-END_WIDTHS = {"totals": 13, "windows": 3 * NUM_WINDOWS, "shares": 2 * NUM_SHARES}
+END_WIDTHS = {"totals": 13, "windows": 3 * NUM_WINDOWS}
 PARTNER_WIDTHS = {"contact": 5, "common_neighbors": 6, "activity": 2, "walks": 3}
 
 
@@ -74,24 +74,16 @@ class HistoryFeatures(nn.Module):
 
     def of_ends(self, past: TemporalGraph, roots: Tensor, time: Tensor) -> Groups:
         """Columns [2P, width] on each end's events to the other end, as a source, and as a destination."""
-        others, now = partner(roots), past.cutoff(time)
-        starts = past.cutoff(time[:, None] - self.windows)
-        sent, received = pair_key(roots, others), pair_key(others, roots)
-        streams: list[tuple[Grouping, Tensor]] = [("pair", sent), ("role", 2 * roots), ("role", 2 * roots + 1)]
-        spans = [past.find(grouping, keys, now) for grouping, keys in streams]
-
-        totals, windows, shares = [roots == others], [], []
-        for (grouping, keys), span in zip(streams, spans, strict=True):
+        others, now, starts = partner(roots), past.cutoff(time), past.cutoff(time[:, None] - self.windows)
+        streams: list[tuple[Grouping, Tensor]]
+        streams = [("pair", pair_key(roots, others)), ("role", 2 * roots), ("role", 2 * roots + 1)]
+        totals, windows = [roots == others], []
+        for grouping, keys in streams:
+            span = past.find(grouping, keys, now)
             last = _last(span)
             totals += [span.size > 0, _log(span.size), self._age(past, last, time), _events_since(last, now)]
             windows.append(_log(span.size[:, None] - past.find(grouping, keys[:, None], starts).size))
-        latest = 4 ** torch.arange(1, NUM_SHARES + 1, device=roots.device)
-        for keys, of_pair, span in ((sent, spans[0].size, spans[1]), (received, partner(spans[0].size), spans[2])):
-            among = latest.minimum(span.size[:, None])
-            first = span.at(span.size[:, None] - among) & ~1  # the pair's index holds each event's even entry
-            with_other = of_pair[:, None] - past.find("pair", keys[:, None], first).size
-            shares.append((with_other / among.clamp(min=1)).sqrt())
-        return {"totals": _columns(*totals), "windows": torch.cat(windows, 1), "shares": torch.cat(shares, 1)}
+        return {"totals": _columns(*totals), "windows": torch.cat(windows, 1)}
 
     def of_partners(self, past: TemporalGraph, nodes: Tensor, roots: Tensor, time: Tensor) -> Groups:
         """Columns [2P, K, width] on each end's partners [2P, K]. Those of padding mean nothing."""
@@ -121,7 +113,7 @@ class HistoryFeatures(nn.Module):
                 ~was_sent & (received.size > 0),
             ),
             "activity": _columns(_log(active.size), self._age(past, _last(active), time)),
-            "walks": _columns(_log(walks), walks / possible, linked[..., -4:].sum(2)),
+            "walks": _columns(_log(walks), walks / possible, linked[..., -_FRESH_PARTNERS:].sum(2)),
         }
 
     def _age(self, past: TemporalGraph, entries: Tensor, time: Tensor) -> Tensor:
