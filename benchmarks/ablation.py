@@ -1,6 +1,6 @@
 """What each part of DiffDyGPlus adds, on validation events alone. Test events are never scored.
 
-python benchmarks/ablation.py --datasets uci enron CanParl
+python benchmarks/ablation.py --datasets uci enron
 """
 
 import argparse

@@ -71,7 +71,13 @@ def _value(result: Result, task: str, measure: Measure) -> float | None:
         metrics = result.get(DYGLIB_KEYS[_PARTS[measure.setting]], {})
     else:
         metrics = result["metrics"]["test"] if task == NODE else _link_metrics(result, measure)
-    return 100 * float(metrics[_KEYS[measure.metric]]) if _KEYS[measure.metric] in metrics else None
+    return _percent(metrics, measure)
+
+
+def _percent(metrics: Result, measure: Measure) -> float | None:
+    pooled, _, name = measure.metric.rpartition(" ")
+    value = (metrics.get("pooled", {}) if pooled else metrics).get(_KEYS[name])
+    return None if value is None else 100 * float(value)
 
 
 def _cell(group: Group | None, task: str, measure: Measure, seeds: Sequence[int] | None) -> Cell:
@@ -92,7 +98,7 @@ def _block(exhibit: Exhibit, measure: Measure, store: Store, seeds: Sequence[int
         """The row's own, or else any row's: it depends on the data alone."""
         others = (group for (_, name), group in groups.items() if name == dataset)
         found = (_link_metrics(group.first, measure).get("oracle") for group in ([own] if own else others) if group)
-        return next((100 * metrics[_KEYS[measure.metric]] for metrics in found if metrics), None)
+        return next((_percent(metrics, measure) for metrics in found if metrics), None)
 
     def filled(row: Row, dataset: str, group: Group | None, ours: bool) -> Cell:
         cell, (mean, spread) = (
@@ -110,9 +116,7 @@ def _block(exhibit: Exhibit, measure: Measure, store: Store, seeds: Sequence[int
                 group.seeds[seed].get("stopped_early") for seed in cell.seeds
             ):
                 cell.marks, cell.remark = cell.marks + "‡", f"at most {limit} epoch{'s' * (limit > 1)}"
-                notes["‡"] = (
-                    "‡ Trained under a lower limit on epochs than the paper's, and not known to have stopped early."
-                )
+                notes["‡"] = "‡ Trained under a lower limit on epochs than the default, and cut short by it."
             if measure.metric.startswith("critical"):
                 cell.remark = ", ".join(
                     filter(None, [f"base rate {group.first['attention']['base_rate']:.3f}", cell.remark])

@@ -37,17 +37,20 @@ def _number(value: float, block: Block) -> str:
     return f"{value:,.10g}" if block.decimals is None else f"{value:.{block.decimals}f}"
 
 
+def our_figure(cell: Cell, block: Block) -> str:
+    spread = f" ± {_number(statistics.stdev(cell.values), block)}" if len(cell.values) > 1 else ""
+    return f"{_number(cell.mean, block)}{spread}{cell.marks}" if cell.values else "–"
+
+
 def _lines(cell: Cell, block: Block) -> list[str]:
     """Our figure, then what stands under it."""
-    spread = f" ± {_number(statistics.stdev(cell.values), block)}" if len(cell.values) > 1 else ""
-    ours = f"{_number(cell.mean, block)}{spread}{cell.marks}" if cell.values else "–"
     others = [
         f"{name} {_number(value, block)}"
         for name, value in (("published", cell.published), ("oracle", cell.oracle))
         if value is not None
     ]
     seeds = f"seed{'s' * (len(cell.seeds) > 1)} {','.join(map(str, cell.seeds))}" * bool(cell.seeds)
-    return [ours, *filter(None, [*others, seeds, cell.remark, cell.verdict])]
+    return [our_figure(cell, block), *filter(None, [*others, seeds, cell.remark, cell.verdict])]
 
 
 def _grid(
@@ -77,6 +80,10 @@ def as_text(blocks: Sequence[Block]) -> str:
     return "\n".join([*parts, f"**Best** and _second best_. {VERDICTS}\n"])
 
 
+def markdown_table(header: list[str], rows: list[list[str]]) -> str:
+    return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---", *["---:"] * (len(header) - 1)], *rows))
+
+
 def as_markdown(blocks: Sequence[Block]) -> str:
     def escape(text: str) -> str:
         return re.sub(r"([\\`*_|\[\]])", r"\\\1", html.escape(text, quote=False))
@@ -84,8 +91,7 @@ def as_markdown(blocks: Sequence[Block]) -> str:
     parts = []
     for block in blocks:
         header, *rows = _grid(block, escape, ("%s", "**%s**", "<u>%s</u>"), lambda lines, _: "<br>".join(lines))
-        table = "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---", *["---:"] * (len(header) - 1)], *rows))
-        parts += [f"### {escape(block.title)}", table, *map(escape, block.notes)]
+        parts += [f"### {escape(block.title)}", markdown_table(header, rows), *map(escape, block.notes)]
     return "\n\n".join([*parts, f"**Best** and <u>second best</u>. {VERDICTS}\n"])
 
 

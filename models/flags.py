@@ -6,7 +6,7 @@ from utils.options import Option
 from utils.temporal_graph import Strategy
 
 NumNeighbors = Annotated[int, Option("history entries per node", minimum=1)]
-NumPartners = Annotated[int, Option("latest distinct partners per node", minimum=1)]
+NumPartners = Annotated[int, Option("latest distinct partners per node", minimum=1, below=65)]
 NeighborStrategy = Annotated[Strategy, Option("how history entries are picked")]
 TimeScaling = Annotated[float, Option("α of the time_interval_aware strategy", minimum=0)]
 NumLayers = Annotated[int, Option("layers", minimum=1)]
