@@ -54,6 +54,13 @@ class Runtime:
         }
 
 
+@cache
+def convolution_is_faster() -> bool:
+    """On AMD, torch's convolutions use AVX-512 and its matrix products do not. Without AVX-512 they are slower."""
+    is_amd = "AMD" in torch.cpu.get_capabilities().get("cpu_name", "")
+    return is_amd and torch.backends.cpu.get_cpu_capability() == "AVX512"
+
+
 def full_precision(tensor: torch.Tensor) -> AbstractContextManager[Any]:
     """Turn autocast off for a block."""
     return torch.autocast(tensor.device.type, enabled=False)

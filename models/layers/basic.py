@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from models.layers.dropout import Dropout
-from utils.runtime import full_precision
+from utils.runtime import convolution_is_faster, full_precision
 from utils.sharing import Distinct, shapes_are_fixed, take_rows
 
 # One block of a layer's input columns: the leading columns that can be non-zero, and the block's full width.
@@ -18,8 +18,10 @@ _CONVOLUTION_FROM_PRODUCTS = 2**26
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """F.linear. Large float32 products on the CPU go as 1 × 1 convolutions, whose library is a third faster on AMD."""
+    """F.linear. Large float32 products go as 1 × 1 convolutions on the CPUs where those are faster."""
     if shapes_are_fixed(x) or x.numel() * len(weight) < _CONVOLUTION_FROM_PRODUCTS or torch.is_autocast_enabled("cpu"):
+        return F.linear(x, weight, bias)
+    if not convolution_is_faster():
         return F.linear(x, weight, bias)
     image = x.reshape(1, -1, 1, x.shape[-1]).permute(0, 3, 1, 2)
     return F.conv2d(image, weight[:, :, None, None], bias).permute(0, 2, 3, 1).reshape(*x.shape[:-1], -1)
