@@ -1,0 +1,55 @@
+"""What a released version wrote still opens, whole. version_1/ was written by commit 85a6f64, from generated events."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from helpers import ROOT, run
+
+import diffdyg
+
+STORED = ROOT / "tests" / "version_1"
+EXPECTED = json.loads((STORED / "expected.json").read_text())
+
+
+@pytest.fixture(autouse=True)
+def _stored(_in_a_scratch_folder):
+    shutil.copytree(STORED, ".", dirs_exist_ok=True)
+
+
+def assert_scores(folder, name):
+    assert diffdyg.load(folder).score(*EXPECTED["query"]) == pytest.approx(EXPECTED["scores"][name], abs=1e-5)
+
+
+def test_a_checkpoint_scores_as_it_did():
+    assert_scores(next(Path("saved_models").rglob("seed0")), "checkpoint")
+
+
+def test_an_unfinished_run_scores_as_it_did():
+    assert_scores(next(Path("unfinished").rglob("seed0")), "unfinished")
+
+
+@pytest.mark.parametrize("name", ["JODIE", "HistoryBoost", "EdgeBank"])
+def test_a_saved_predictor_scores_as_it_did(name):
+    shutil.rmtree("processed_data")
+    assert_scores(f"predictors/{name}", name)
+    assert diffdyg.load(f"predictors/{name}").knows("lamp", destination=True)
+
+
+def test_a_dataset_trains_to_the_same_losses():
+    trained = diffdyg.train("DiffDyG", "shop", num_epochs=3, output_dir="again", **EXPECTED["flags"])
+    assert [epoch["loss"] for epoch in trained.results[0]["epochs"]] == pytest.approx(EXPECTED["losses"], abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("script", "stored", "written"),
+    [
+        ("evaluate_link_prediction", "", "random_negative_sampling_"),
+        ("evaluate_node_classification", "node_classification_", "evaluate_node_classification_"),
+    ],
+)
+def test_a_run_is_found_and_evaluates_to_its_result(script, stored, written):
+    assert run(script, model_name="DiffDyG", dataset_name="shop") == 0
+    old, new = (Path(f"saved_results/DiffDyG/shop/{prefix}DiffDyG_seed0.json") for prefix in (stored, written))
+    assert json.loads(new.read_text())["test metrics"] == json.loads(old.read_text())["test metrics"]
