@@ -6,14 +6,14 @@ python audit_model.py --model_name TGN --dataset_name synthetic
 import sys
 from collections.abc import Sequence
 
-from training.cli import parse_flags, run_command
+from commands.parsing import parse_flags, run_command
 from training.settings import RUN_FLAGS, Saved
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     flags = parse_flags(argv, __doc__, (*RUN_FLAGS, Saved))
 
-    from training.auditing import audit_model
+    from commands.audit_model import audit_model
 
     passed, report = audit_model(flags)
     print(report)

@@ -6,14 +6,14 @@ python diagnose_attention.py --model_name DiffDyG --dataset_name synthetic
 import sys
 from collections.abc import Sequence
 
-from training.cli import parse_flags, run_command
+from commands.parsing import parse_flags, run_command
 from training.settings import RUN_FLAGS, Diagnosis, Saved
 
 
 def main(argv: Sequence[str] | None = None) -> None:
     flags = parse_flags(argv, __doc__, (*RUN_FLAGS, Saved, Diagnosis))
 
-    from training.diagnosing import diagnose_attention
+    from commands.diagnose_attention import diagnose_attention
 
     print(diagnose_attention(flags))
 

@@ -11,23 +11,23 @@ import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from training.cli import run_command
+from commands.parsing import run_command
 from utils.errors import DiffDyGError, unknown_name
-from utils.options import Option
+from utils.settings import Option
 from utils.version import VERSION as __version__
 
 if TYPE_CHECKING:
+    from commands.api import evaluate, load, preprocess, train
     from models.base import DataShape, LinkPredictor, NodeEncoder, PairEncoder, Stateful
     from models.layers.attention import Attention
     from models.layers.basic import FeatureLinear
     from models.layers.sequences import SequenceEncoder
     from models.layers.time_encoding import TimeEncoder
     from models.registry import register
-    from training.api import evaluate, load, preprocess, train
-    from training.predictor import Predictor
-    from utils.events import Events
-    from utils.sharing import Layout
-    from utils.temporal_graph import Neighbors, TemporalGraph
+    from serving.predictor import Predictor
+    from utils.data.events import Events
+    from utils.device.skipping import Layout
+    from utils.sampling.temporal_graph import Neighbors, TemporalGraph
 
 __all__ = [
     "Attention", "DataShape", "DiffDyGError", "Events", "FeatureLinear", "Layout", "LinkPredictor", "Neighbors",
@@ -37,8 +37,8 @@ __all__ = [
 
 # Searched in this order, so that a model file does not import the training code.
 _HOMES = (
-    "utils.temporal_graph", "utils.sharing", "models.base", "models.registry", "models.layers.basic",
-    "models.layers.sequences", "models.layers.time_encoding", "training.api",
+    "utils.sampling.temporal_graph", "utils.device.skipping", "models.base", "models.registry", "models.layers.basic",
+    "models.layers.sequences", "models.layers.time_encoding", "commands.api",
 )  # fmt: skip
 
 COMMANDS = {

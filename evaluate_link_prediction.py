@@ -7,7 +7,7 @@ python evaluate_link_prediction.py --model_name EdgeBank --dataset_name syntheti
 import sys
 from collections.abc import Sequence
 
-from training.cli import parse_flags, run_command
+from commands.parsing import parse_flags, run_command
 from training.settings import RUN_FLAGS, Ranking, Saved
 
 

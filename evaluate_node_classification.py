@@ -6,7 +6,7 @@ python evaluate_node_classification.py --model_name GraphMixer --dataset_name sy
 import sys
 from collections.abc import Sequence
 
-from training.cli import parse_flags, run_command
+from commands.parsing import parse_flags, run_command
 from training.settings import RUN_FLAGS
 
 

@@ -7,7 +7,9 @@ from typing import Any
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
-PACKAGES = ("evaluate_models_utils", "experiments", "models", "preprocessing", "training", "utils")
+PACKAGES = (
+    "commands", "evaluate_models_utils", "experiments", "models", "preprocessing", "serving", "training", "utils",
+)  # fmt: skip
 SCRIPTS = (
     "diffdyg", "preprocess_data", "train_link_prediction", "evaluate_link_prediction", "predict_links",
     "train_node_classification", "evaluate_node_classification", "diagnose_attention", "audit_model", "reproduce_paper",

@@ -7,15 +7,15 @@ python predict_links.py --model_name DiffDyG --dataset_name shop --input queries
 import sys
 from collections.abc import Sequence
 
-from preprocessing.options import Reading
-from training.cli import parse_flags, run_command
+from commands.parsing import parse_flags, run_command
+from preprocessing.settings import Reading
 from training.settings import RUN_FLAGS, Prediction, Saved
 
 
 def main(argv: Sequence[str] | None = None) -> None:
     flags = parse_flags(argv, __doc__, (Prediction, Saved, Reading, *RUN_FLAGS))
 
-    from training.predicting import predict_links
+    from commands.predict_links import predict_links
 
     print(predict_links(flags), end="")
 

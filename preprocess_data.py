@@ -1,22 +1,7 @@
-"""Turn your own events, DyGLib's raw files or a TGB set into a dataset, and report what it holds.
+"""Turn your own events into a dataset. `--help` lists the flags."""
 
-python preprocess_data.py --input events.csv --dataset_name shop --source user --destination item --time when
-"""
-
-import sys
-from collections.abc import Sequence
-
-from preprocessing.options import Importing, Reading
-from training.cli import parse_flags, run_command
-
-
-def main(argv: Sequence[str] | None = None) -> None:
-    flags = parse_flags(argv, __doc__, (Reading, Importing), models=False)
-
-    from preprocessing.preprocess import preprocess
-
-    print(preprocess(flags)[1])
-
+from commands.parsing import run_command
+from commands.preprocess_data import main
 
 if __name__ == "__main__":
-    sys.exit(run_command(main))
+    raise SystemExit(run_command(main))

@@ -7,8 +7,8 @@ python reproduce_paper.py --table 6 --models EdgeBank Heuristic --datasets synth
 import sys
 from collections.abc import Sequence
 
-from experiments.options import Reproduction
-from training.cli import parse_flags, run_command
+from commands.parsing import parse_flags, run_command
+from experiments.settings import Reproduction
 from training.settings import RUN_FLAGS
 
 

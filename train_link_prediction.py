@@ -6,7 +6,7 @@ python train_link_prediction.py --model_name DiffDyG --dataset_name synthetic --
 import sys
 from collections.abc import Sequence
 
-from training.cli import parse_flags, run_command
+from commands.parsing import parse_flags, run_command
 from training.settings import RUN_FLAGS
 
 

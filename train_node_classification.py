@@ -6,7 +6,7 @@ python train_node_classification.py --model_name GraphMixer --dataset_name synth
 import sys
 from collections.abc import Sequence
 
-from training.cli import parse_flags, run_command
+from commands.parsing import parse_flags, run_command
 from training.settings import RUN_FLAGS
 
 

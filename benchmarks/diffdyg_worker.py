@@ -16,9 +16,9 @@ from models.layers.basic import linear
 from models.registry import find_model
 from training.experiment import Experiment
 from training.step import TrainingStep
+from utils.device.runtime import Runtime
 from utils.errors import DiffDyGError
-from utils.negatives import training_pairs
-from utils.runtime import Runtime
+from utils.sampling.negatives import training_pairs
 
 
 def peak_flops_per_ms(runtime: Runtime) -> float:

@@ -19,12 +19,12 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from tabulate import tabulate
 
 import diffdyg
-from training.auditing import audit_model
+from commands.audit_model import audit_model
+from commands.diagnose_attention import diagnose
 from training.checkpoints import Checkpoint
-from training.diagnosing import diagnose
 from training.saved_runs import NotTrained, experiment_of, find_checkpoints
-from utils.negatives import EVALUATION_BATCH, draw_negatives
-from utils.splits import Splits
+from utils.data.splits import Splits
+from utils.sampling.negatives import EVALUATION_BATCH, draw_negatives
 
 
 def seconds(work: Callable[..., Any], *arguments: Any, **keywords: Any) -> float:

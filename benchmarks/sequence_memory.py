@@ -17,8 +17,8 @@ from torch import Tensor
 from models.base import DataShape
 from models.registry import find_model
 from training.step import link_loss
-from utils.options import build
-from utils.synthetic import synthetic_dataset
+from utils.data.synthetic import synthetic_dataset
+from utils.settings import build
 
 LENGTHS = (128, 256, 512, 1024, 2048)
 VARIANTS = {"HOT": {}, "HOT, no second hop": {"num2hop": 0}, "DyGFormer": {}}

@@ -10,10 +10,10 @@ from torch import Tensor
 
 from evaluate_models_utils.scoring import BLOCK, Scorer
 from models.base import LinkPredictor
-from utils.datasets import Dataset
-from utils.events import Events
-from utils.runtime import Runtime
-from utils.temporal_graph import TemporalGraph
+from utils.data.datasets import Dataset
+from utils.data.events import Events
+from utils.device.runtime import Runtime
+from utils.sampling.temporal_graph import TemporalGraph
 
 CHECKS = {
     "repeat": "asking the same question again",

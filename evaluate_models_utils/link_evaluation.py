@@ -10,10 +10,10 @@ from torch import Tensor
 from evaluate_models_utils.metrics import paired_metrics
 from evaluate_models_utils.oracle import oracle_scores, same_time_counts
 from evaluate_models_utils.scoring import Scorer
-from utils.events import Events
-from utils.negatives import EVALUATION_BATCH, Negatives, draw_negatives
-from utils.splits import Splits
-from utils.temporal_graph import TemporalGraph
+from utils.data.events import Events
+from utils.data.splits import Splits
+from utils.sampling.negatives import EVALUATION_BATCH, Negatives, draw_negatives
+from utils.sampling.temporal_graph import TemporalGraph
 
 # In the order of their negative seeds, 0 to 3.
 PARTS = ("validation", "new_node_validation", "test", "new_node_test")

@@ -7,9 +7,9 @@ from evaluate_models_utils.metrics import roc_auc
 from evaluate_models_utils.scoring import Scorer
 from models.base import PairEncoder
 from models.layers.dropout import Dropout
-from utils.datasets import Dataset
+from utils.data.datasets import Dataset
+from utils.data.splits import Splits
 from utils.errors import DiffDyGError
-from utils.splits import Splits
 
 PARTS = ("train", "validation", "test")
 

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from utils.events import Events, pair_key
-from utils.neighborhoods import occurrences
+from utils.data.events import Events, pair_key
+from utils.sampling.neighborhoods import occurrences
 
 
 def same_time_counts(events: Events, src: Tensor, dst: Tensor, time: Tensor) -> tuple[Tensor, Tensor]:

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from evaluate_models_utils.scoring import BlockFeed, Scorer
-from utils.events import Events
-from utils.negatives import AllowedDestinations
+from utils.data.events import Events
 from utils.progress import progress
+from utils.sampling.negatives import AllowedDestinations
 
 # From a range of the events to their negative destinations [rows, width], padded with 0.
 Candidates = Callable[[slice], Tensor]

@@ -10,11 +10,11 @@ import torch
 from torch import Tensor
 
 from models.base import LinkPredictor, Stateful
+from utils.data.events import Events, pair_key
+from utils.device.runtime import Runtime, release_freed_memory
 from utils.errors import DiffDyGError
-from utils.events import Events, pair_key
 from utils.progress import progress
-from utils.runtime import Runtime, release_freed_memory
-from utils.temporal_graph import TemporalGraph
+from utils.sampling.temporal_graph import TemporalGraph
 
 BLOCK = 200
 _MANY_QUERIES = 2**20

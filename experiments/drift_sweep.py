@@ -12,18 +12,19 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from evaluate_models_utils.diagnosis import temporal_shift
-from evaluate_models_utils.figures import panels, pearson, save_figure, style
+from commands.diagnose_attention import diagnoser_of
+from commands.parsing import parse_flags, run_command
+from evaluate_models_utils.diagnosis.figures import pearson
+from evaluate_models_utils.diagnosis.measures import temporal_shift
 from evaluate_models_utils.tables import mean_and_spread, plain_table
 from training.checkpoints import Checkpoint
-from training.cli import parse_flags, run_command
-from training.diagnosing import diagnoser_of
 from training.experiment import digest
 from training.link_training import train_link_prediction
 from training.saved_runs import experiment_of
 from training.settings import RUN_FLAGS, Diagnosis, Selection
 from utils.files import FORMAT_VERSIONS, write_json
-from utils.options import Option, build, words
+from utils.plotting import panels, save_figure, style
+from utils.settings import Option, build
 
 # Small enough for 24 runs on a laptop. Typed flags replace any of these.
 SETTINGS = {
@@ -38,10 +39,10 @@ Point = dict[str, Any]
 class Sweep:
     """The sweep."""
 
-    drifts: Annotated[str, Option("values of --synthetic_drift", many=True)] = "0 0.33 0.67 1"
+    drifts: Annotated[tuple[float, ...], Option("values of --synthetic_drift", commas=True)] = (0, 0.33, 0.67, 1)
 
 
-def measure(flags: dict[str, Any], drift: str, variant: str) -> list[Point]:
+def measure(flags: dict[str, Any], drift: float, variant: str) -> list[Point]:
     runs, results = train_link_prediction(
         flags | {"synthetic_drift": drift, "differential_attention": VARIANTS[variant]}
     )
@@ -61,7 +62,7 @@ def measure(flags: dict[str, Any], drift: str, variant: str) -> list[Point]:
 
 def main(argv: Sequence[str] | None = None) -> None:
     flags = SETTINGS | parse_flags(argv, __doc__, (Sweep, *RUN_FLAGS))
-    drifts = words(build(Sweep, flags).drifts)
+    drifts = build(Sweep, flags).drifts
     flags.pop("drifts", None)
     groups = [measure(flags, drift, variant) for drift in drifts for variant in VARIANTS]
     points, rows = [point for group in groups for point in group], []

@@ -8,7 +8,7 @@ from models.base import PairEncoder, Stateful
 from models.Heuristic import HeuristicConfig
 from models.registry import find_model
 from utils.errors import unknown_name
-from utils.options import settings_of
+from utils.settings import settings_of
 
 NINE = ("wikipedia", "reddit", "uci", "enron", "mooc", "CanParl", "USLegis", "UNtrade", "UNvote")
 STRATEGIES = ("random", "historical", "inductive")

@@ -6,9 +6,10 @@ from collections import Counter
 import numpy as np
 from matplotlib.figure import Figure
 
-from evaluate_models_utils.figures import masking_figure, panels, shift_figure, style
+from evaluate_models_utils.diagnosis.figures import masking_figure, shift_figure
 from experiments.grid import DIAGNOSIS, Exhibit
 from experiments.store import Group, Store
+from utils.plotting import panels, style
 
 
 def draw(exhibit: Exhibit, store: Store) -> Figure | None:

@@ -6,23 +6,23 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from evaluate_models_utils.figures import save_figure
 from experiments.cells import blocks_of
 from experiments.grid import Exhibit, choose_exhibits, narrowed
-from experiments.options import Reproduction
 from experiments.paper_figures import draw
 from experiments.plan import Job, as_text, plan
 from experiments.render import FORMATS, as_html
+from experiments.settings import Reproduction
 from experiments.store import Store
 from experiments.workers import run_locally, run_on_ray
 from models.registry import find_model, load_model_file
 from training.experiment import Flags
 from training.settings import Protocol, Runs, Selection
-from utils.catalog import load_dataset
+from utils.data.catalog import load_dataset
 from utils.errors import DiffDyGError
 from utils.files import check_name, write_bytes
-from utils.options import build, words
+from utils.plotting import save_figure
 from utils.progress import note
+from utils.settings import build
 
 _SET_BY_THE_TABLES = {
     "model_name": "--models",
@@ -40,11 +40,11 @@ def reproduce(flags: Flags) -> tuple[str, int]:
         raise DiffDyGError(f"The tables set --{name}. {advice}")
     if selection.model_file:
         load_model_file(Path(selection.model_file))
-    models = [find_model(name).name for name in words(options.models)]
-    datasets = [check_name("dataset", name) for name in words(options.datasets)]
-    tables, figures = words(options.table), words(options.figure)
+    models = [find_model(name).name for name in options.models]
+    datasets = [check_name("dataset", name) for name in options.datasets]
+    tables, figures = options.table, options.figure
     if not tables and not figures:
-        tables, figures = (["all"], ["all"]) if options.report else (["6"], [])
+        tables, figures = (("all",), ("all",)) if options.report else (("6",), ())
     exhibits = [narrowed(exhibit, models, datasets) for exhibit in choose_exhibits(tables, figures)]
     exhibits = [exhibit for exhibit in exhibits if exhibit.rows or exhibit.task == "settings"]
     if not exhibits:

@@ -15,10 +15,10 @@ from models.layers.blocks import PostNormBlock
 from models.layers.sequences import partner
 from models.layers.time_encoding import TimeEncoder
 from models.registry import register
-from utils.neighborhoods import occurrences, sample_tree
-from utils.options import Option
-from utils.sharing import Distinct, Layout, take_rows
-from utils.temporal_graph import Neighbors, TemporalGraph
+from utils.device.skipping import Distinct, Layout, take_rows
+from utils.sampling.neighborhoods import occurrences, sample_tree
+from utils.sampling.temporal_graph import Neighbors, TemporalGraph
+from utils.settings import Option
 
 
 @dataclass(frozen=True)

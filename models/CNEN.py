@@ -17,12 +17,12 @@ from models.layers.dropout import Dropout
 from models.layers.sequences import partner
 from models.layers.time_encoding import TimeEncoder
 from models.registry import register
-from utils.events import Events
+from utils.data.events import Events
+from utils.device.skipping import last_writer
 from utils.hashing import below, mix
-from utils.neighborhoods import rooted_history
-from utils.options import Option
-from utils.sharing import last_writer
-from utils.temporal_graph import TemporalGraph
+from utils.sampling.neighborhoods import rooted_history
+from utils.sampling.temporal_graph import TemporalGraph
+from utils.settings import Option
 
 
 @dataclass(frozen=True)

@@ -23,10 +23,10 @@ from models.layers.rms_norm import unit_rms
 from models.layers.sequences import SequenceEncoder, co_occurrence
 from models.layers.time_encoding import TimeEncoder
 from models.registry import register
-from utils.neighborhoods import next_hop
-from utils.options import Option
-from utils.sharing import Distinct, Layout
-from utils.temporal_graph import Neighbors, TemporalGraph
+from utils.device.skipping import Distinct, Layout
+from utils.sampling.neighborhoods import next_hop
+from utils.sampling.temporal_graph import Neighbors, TemporalGraph
+from utils.settings import Option
 
 
 @dataclass(frozen=True)

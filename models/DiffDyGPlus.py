@@ -28,9 +28,9 @@ from models.layers.history_features import (
 )
 from models.layers.sequences import SequenceEncoder
 from models.registry import register
-from utils.options import Option
-from utils.sharing import Layout
-from utils.temporal_graph import Neighbors, TemporalGraph
+from utils.device.skipping import Layout
+from utils.sampling.temporal_graph import Neighbors, TemporalGraph
+from utils.settings import Option
 
 Part = Literal["nothing", "windows", "common_neighbors", "activity", "walks"]
 

@@ -16,9 +16,9 @@ from models.layers.blocks import PreNormBlock
 from models.layers.sequences import AttentionView, PatchLinear, SequenceEncoder, by_pair, co_occurrence, pad_to_patches
 from models.layers.time_encoding import TimeEncoder
 from models.registry import register
-from utils.neighborhoods import rooted_history
-from utils.sharing import Distinct, Layout
-from utils.temporal_graph import Neighbors, TemporalGraph
+from utils.device.skipping import Distinct, Layout
+from utils.sampling.neighborhoods import rooted_history
+from utils.sampling.temporal_graph import Neighbors, TemporalGraph
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,9 @@ from torch import Tensor
 
 from models.base import DataShape, Stateful
 from models.registry import Table, register
-from utils.events import Events, pair_key
-from utils.options import Option
-from utils.temporal_graph import TemporalGraph
+from utils.data.events import Events, pair_key
+from utils.sampling.temporal_graph import TemporalGraph
+from utils.settings import Option
 
 
 @dataclass(frozen=True)

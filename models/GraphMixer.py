@@ -12,8 +12,8 @@ from models.layers.basic import FeatureLinear
 from models.layers.blocks import MixerStack
 from models.layers.time_encoding import TimeEncoder
 from models.registry import register
-from utils.options import Option
-from utils.temporal_graph import Neighbors, TemporalGraph
+from utils.sampling.temporal_graph import Neighbors, TemporalGraph
+from utils.settings import Option
 
 
 @dataclass(frozen=True)

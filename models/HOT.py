@@ -20,8 +20,8 @@ from models.layers.block_recurrent import BlockRecurrentTransformer
 from models.layers.sequences import AttentionView, PatchLinear, SequenceEncoder, co_occurrence, pad_to_patches
 from models.layers.time_encoding import PairedTimeEncoder
 from models.registry import register
-from utils.options import Option
-from utils.temporal_graph import Neighbors, TemporalGraph
+from utils.sampling.temporal_graph import Neighbors, TemporalGraph
+from utils.settings import Option
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,9 @@ from torch import Tensor
 
 from models.base import LinkPredictor
 from models.registry import register
-from utils.contacts import common_neighbors, contact_graph
-from utils.options import Option
-from utils.temporal_graph import TemporalGraph
+from utils.sampling.first_meetings import common_neighbors, first_meetings
+from utils.sampling.temporal_graph import TemporalGraph
+from utils.settings import Option
 
 Name = Literal[
     "common_neighbors", "jaccard", "adamic_adar", "resource_allocation", "salton", "sorensen", "hub_promoted",
@@ -43,7 +43,7 @@ class Heuristic(LinkPredictor):
             start = (end - 2 * self.config.popularity_window).clamp(min=0)
             return (past.find("node", dst, end).size - past.find("node", dst, start).size).double()
 
-        contacts = contact_graph(past)
+        contacts = first_meetings(past)
         d_u, d_v = (contacts.history(end, time).size.double() for end in (src, dst))
         if name == "preferential_attachment":
             return d_u * d_v

@@ -14,8 +14,8 @@ from models.base import DataShape, LinkPredictor
 from models.flags import NumPartners
 from models.layers.history_features import HistoryFeatures, latest_partners, sample_pairs
 from models.registry import register
-from utils.options import Option
-from utils.temporal_graph import TemporalGraph
+from utils.sampling.temporal_graph import TemporalGraph
+from utils.settings import Option
 
 _PAIRS_AT_ONCE, _HELD_OUT_SHARE = 2048, 0.25
 _NODE_FIELDS = ("is_leaf", "left", "right", "feature_idx", "num_threshold", "value")

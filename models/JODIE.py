@@ -10,7 +10,7 @@ from models.flags import DropoutRate, TimeWidth
 from models.layers.dropout import Dropout
 from models.layers.memory import MemoryModel
 from models.registry import register
-from utils.temporal_graph import TemporalGraph
+from utils.sampling.temporal_graph import TemporalGraph
 
 
 @dataclass(frozen=True)

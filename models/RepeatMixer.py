@@ -15,8 +15,8 @@ from models.layers.blocks import MixerStack
 from models.layers.sequences import by_pair, partner
 from models.layers.time_encoding import TimeEncoder
 from models.registry import register
-from utils.options import Option
-from utils.temporal_graph import Neighbors, TemporalGraph
+from utils.sampling.temporal_graph import Neighbors, TemporalGraph
+from utils.settings import Option
 
 REPEATS, SECOND_ORDER_SOURCES, WINDOW = 10, 5, 16
 

@@ -11,8 +11,8 @@ from models.layers.blocks import PostNormBlock
 from models.layers.sequences import SequenceEncoder, partner
 from models.layers.time_encoding import TimeEncoder
 from models.registry import register
-from utils.sharing import Distinct, Layout
-from utils.temporal_graph import Neighbors, TemporalGraph
+from utils.device.skipping import Distinct, Layout
+from utils.sampling.temporal_graph import Neighbors, TemporalGraph
 
 
 @dataclass(frozen=True)

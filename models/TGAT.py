@@ -8,7 +8,7 @@ from models.base import DataShape, NodeEncoder
 from models.layers.graph_attention import GraphAttention, GraphAttentionConfig
 from models.layers.time_encoding import TimeEncoder
 from models.registry import register
-from utils.temporal_graph import TemporalGraph
+from utils.sampling.temporal_graph import TemporalGraph
 
 TUNED = {
     "dropout": {"enron": 0.2, "CanParl": 0.2, "UNvote": 0.2},

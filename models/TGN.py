@@ -6,7 +6,7 @@ from models.base import DataShape
 from models.layers.graph_attention import GraphAttention, GraphAttentionConfig
 from models.layers.memory import MemoryModel
 from models.registry import register
-from utils.temporal_graph import TemporalGraph
+from utils.sampling.temporal_graph import TemporalGraph
 
 TUNED = {
     "num_neighbors": 10,

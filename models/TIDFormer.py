@@ -18,11 +18,11 @@ from models.layers.blocks import PreNormBlock
 from models.layers.sequences import SequenceEncoder, partner
 from models.layers.time_encoding import TimeEncoder
 from models.registry import register
-from utils.neighborhoods import occurrences
-from utils.options import Option
-from utils.runtime import full_precision
-from utils.sharing import Layout
-from utils.temporal_graph import Neighbors, TemporalGraph
+from utils.device.runtime import full_precision
+from utils.device.skipping import Layout
+from utils.sampling.neighborhoods import occurrences
+from utils.sampling.temporal_graph import Neighbors, TemporalGraph
+from utils.settings import Option
 
 SECONDS = {"weekly": 604_800, "monthly": 2_592_000, "yearly": 31_536_000}
 

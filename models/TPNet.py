@@ -18,12 +18,12 @@ from models.layers.blocks import MixerStack
 from models.layers.sequences import partner
 from models.layers.time_encoding import TimeEncoder
 from models.registry import register
-from utils.events import Events
+from utils.data.events import Events
+from utils.device.runtime import full_precision
+from utils.device.skipping import Distinct
 from utils.hashing import mix, unit_interval
-from utils.options import Option
-from utils.runtime import full_precision
-from utils.sharing import Distinct
-from utils.temporal_graph import TemporalGraph
+from utils.sampling.temporal_graph import TemporalGraph
+from utils.settings import Option
 
 
 @dataclass(frozen=True)

@@ -1,15 +1,15 @@
 """What the loops expect of a model, and base classes for the usual kinds."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from models.layers.basic import LinkDecoder
-from utils.events import Events
-from utils.sharing import Distinct
-from utils.temporal_graph import TemporalGraph
+from utils.data.events import Events
+from utils.device.skipping import Distinct
+from utils.sampling.temporal_graph import TemporalGraph
 
 EMBEDDING_DIM = 172
 
@@ -24,6 +24,16 @@ class DataShape:
     node_dim: int = EMBEDDING_DIM
     edge_dim: int = EMBEDDING_DIM
     embed_dim: int = EMBEDDING_DIM
+    horizon: float = 0.0  # the width of the windows that queries are about; 0 for the next event
+
+
+class Reason(NamedTuple):
+    """Something in the past that moved a score."""
+
+    what: str
+    value: float
+    effect: float  # on the score, before any sigmoid
+    entries: list[int]  # the events behind it, as the graph's entries
 
 
 class LinkPredictor(nn.Module):
@@ -59,6 +69,21 @@ class LinkPredictor(nn.Module):
 
     def fit(self, train: TemporalGraph, seed: int) -> None:
         """Called once before training, for whatever is estimated without gradients. Keep it in buffers."""
+
+
+class Shortlister(LinkPredictor):
+    """A model that finds a query's best destinations without scoring them all."""
+
+    def shortlist(self, past: TemporalGraph, src: Tensor, time: Tensor) -> tuple[Tensor, Tensor]:
+        """Distinct destinations [B, S], padded with 0, and the scores that `forward` gives them.
+
+        `forward` must give any other destination a lower score than each of these.
+        """
+        raise NotImplementedError
+
+    def explain(self, past: TemporalGraph, src: int, dst: int, time: float) -> list[Reason]:
+        """What moved one query's score, the largest rise first."""
+        raise NotImplementedError
 
 
 class PairEncoder(LinkPredictor):

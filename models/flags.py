@@ -2,8 +2,8 @@
 
 from typing import Annotated
 
-from utils.options import Option
-from utils.temporal_graph import Strategy
+from utils.sampling.temporal_graph import Strategy
+from utils.settings import Option
 
 NumNeighbors = Annotated[int, Option("history entries per node", minimum=1)]
 NumPartners = Annotated[int, Option("latest distinct partners per node", minimum=1, below=65)]

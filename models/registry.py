@@ -18,7 +18,7 @@ from typing import Any, TypeVar
 from models.base import LinkPredictor
 from utils.errors import DiffDyGError, unknown_name
 from utils.files import check_name
-from utils.options import settings_of
+from utils.settings import settings_of
 
 # A setting's value, or its value per dataset with "*" for all others.
 Table = dict[str, Any]

@@ -10,15 +10,15 @@ import torch
 from preprocessing.features import Feature, encode_features, fit_feature, read_labels, read_values
 from preprocessing.ids import NodeIds, look_alikes, number_by_first_use, read_ids
 from preprocessing.numbers import Column
-from preprocessing.options import Importing, Reading
+from preprocessing.settings import Importing, Reading
 from preprocessing.sources import as_column, open_source
 from preprocessing.table import Source, Table, is_obvious, plain_name
 from preprocessing.times import Clock
-from utils.datasets import DESCRIPTION_FILE, write_dataset
+from utils.data.datasets import DESCRIPTION_FILE, write_dataset
+from utils.data.events import Events
+from utils.data.splits import split_times
 from utils.errors import DiffDyGError
-from utils.events import Events
 from utils.files import FORMAT_VERSIONS, write_json
-from utils.splits import split_times
 
 ROLES = ("source", "destination", "time")
 
@@ -63,7 +63,7 @@ def import_events(
     rows: Any, reading: Reading, options: Importing, remarks: list[str], node_rows: Any = None
 ) -> Imported:
     typed = {role: getattr(reading, role) for role in ROLES}
-    wanted, as_categories = options.features.splitlines(), options.categorical.splitlines()
+    wanted, as_categories = options.features, options.categorical
     source = open_source(rows, reading.encoding, [*typed.values(), options.label, *wanted])
     roles, categorical = source.roles(typed), source.positions(as_categories, "categorical")
     features = list(dict.fromkeys(source.positions(wanted, "features") + categorical))

@@ -11,16 +11,15 @@ from filelock import FileLock
 
 from preprocessing.event_import import Imported, import_events
 from preprocessing.ids import IDS_FILE
-from preprocessing.options import Importing, Reading
+from preprocessing.settings import Importing, Reading
 from preprocessing.sources import is_temporal_data, temporal_data_frame
 from preprocessing.summary import summarise
 from preprocessing.tgb_import import import_tgb
-from training.settings import data_folder
-from utils.datasets import DESCRIPTION_FILE, processed_files, read_dataset, read_dyglib_raw
-from utils.download import BENCHMARKS, BIPARTITE, fetch_benchmark
+from utils.data.datasets import DESCRIPTION_FILE, processed_files, read_dataset, read_dyglib_raw
+from utils.data.download import BENCHMARKS, BIPARTITE, fetch_benchmark
 from utils.errors import DiffDyGError
-from utils.files import check_name, staged_folder
-from utils.options import build, check_known
+from utils.files import check_name, data_folder, staged_folder
+from utils.settings import build, check_known
 
 _FOR_ANY_ORIGIN = {"dataset_name", "data_dir", "raw_dir", "overwrite", "val_ratio", "test_ratio"}
 
@@ -45,7 +44,7 @@ def preprocess(flags: dict[str, Any], rows: Any = None, node_rows: Any = None) -
             else:
                 if is_temporal_data(rows):
                     rows = temporal_data_frame(rows)
-                    messages = "\n".join(column for column in rows.columns if column.startswith("msg_"))
+                    messages = tuple(column for column in rows.columns if column.startswith("msg_"))
                     options = dataclasses.replace(options, features=messages, label="y" * ("y" in rows))
                 import_events(rows, reading, options, remarks, node_rows).write(staging, name)
                 pa.default_memory_pool().release_unused()

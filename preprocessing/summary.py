@@ -8,19 +8,19 @@ import pandas as pd
 import torch
 from matplotlib.dates import ConciseDateFormatter
 
-from evaluate_models_utils.figures import COLOURS, panels, save_figure
 from evaluate_models_utils.link_evaluation import LinkEvaluation
 from evaluate_models_utils.scoring import Scorer
 from evaluate_models_utils.tables import plain_table
 from models.base import DataShape
 from models.EdgeBank import EdgeBank, EdgeBankConfig
 from preprocessing.times import Clock, clock_of
-from utils.datasets import Dataset
+from utils.data.datasets import Dataset
+from utils.data.events import Events, pair_key
+from utils.data.splits import Splits, split_events
+from utils.device.runtime import Runtime
 from utils.errors import DiffDyGError
-from utils.events import Events, pair_key
-from utils.runtime import Runtime
-from utils.splits import Splits, split_events
-from utils.temporal_graph import TemporalGraph
+from utils.plotting import COLOURS, panels, save_figure
+from utils.sampling.temporal_graph import TemporalGraph
 
 _SCORED_EVENTS = 100_000
 

@@ -11,8 +11,8 @@ import torch
 
 from preprocessing.event_import import Imported
 from preprocessing.ids import NodeIds
+from utils.data.events import Events
 from utils.errors import DiffDyGError, unknown_name
-from utils.events import Events
 
 
 class _ArraysOnly(pickle.Unpickler):

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from preprocessing.numbers import Column, is_missing, is_text, looks_numeric, matches, plain_numbers
-from utils.datasets import Dataset
+from utils.data.datasets import Dataset
 from utils.errors import DiffDyGError
 
 _DAY_AND_MONTH = r"^(?P<a>\d{1,2})[-/. ]+(?P<b>\d{1,2})[-/. ]+(?P<year>\d{4}|\d\d)(?P<rest>$|[ T,].*)"

@@ -8,13 +8,13 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from commands.parsing import run_command
 from models.base import DataShape
 from models.registry import all_models, find_model
-from training.cli import run_command
-from utils.datasets import Dataset, write_dataset
-from utils.events import Events
-from utils.options import build
-from utils.temporal_graph import TemporalGraph
+from utils.data.datasets import Dataset, write_dataset
+from utils.data.events import Events
+from utils.sampling.temporal_graph import TemporalGraph
+from utils.settings import build
 
 ROOT = Path(__file__).resolve().parents[1]
 REFERENCE = ROOT / "tests" / "reference"

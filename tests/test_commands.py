@@ -19,7 +19,7 @@ from sklearn.metrics import roc_auc_score
 import diffdyg
 from evaluate_models_utils.node_evaluation import NodeClassifier
 from training import node_training
-from utils.datasets import read_dataset
+from utils.data.datasets import read_dataset
 
 DYGLIB_KEYS = ["validate metrics", "new node validate metrics", "test metrics", "new node test metrics"]
 EDGE_BANK = {"model_name": "EdgeBank", "dataset_name": "made", "num_runs": 1}
@@ -241,7 +241,7 @@ def test_newer_and_damaged_checkpoints_are_refused():
     folder = diffdyg.train("EdgeBank", "made").checkpoint.folder
     record = (folder / "model.json").read_text()
     for text, message in (
-        (record.replace('"format_version": 1', '"format_version": 99'), "Upgrade"),
+        (record.replace('"format_version": 2', '"format_version": 99'), "Upgrade"),
         (record[:50], "damaged"),
         (record.replace('"made"', '"../made"'), "cannot be a dataset name"),
     ):

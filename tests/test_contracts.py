@@ -21,18 +21,18 @@ from helpers import (
 )
 
 import diffdyg
+from commands.parsing import shipped_model_names
 from evaluate_models_utils.audit import Audit
 from evaluate_models_utils.link_evaluation import LinkEvaluation
 from evaluate_models_utils.scoring import Scorer
 from models.base import DataShape, Stateful
 from models.registry import find_model
-from training.cli import shipped_model_names
 from training.settings import Training
 from training.step import TrainingStep, link_loss
-from utils.options import build, parse_known
-from utils.runtime import Runtime
-from utils.splits import split_events
-from utils.temporal_graph import TemporalGraph
+from utils.data.splits import split_events
+from utils.device.runtime import Runtime
+from utils.sampling.temporal_graph import TemporalGraph
+from utils.settings import build, parse_known
 
 EVENTS = random_events(count=1300, moments=150)
 CPU = Runtime(torch.device("cpu"), "float32")

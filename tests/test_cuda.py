@@ -10,8 +10,8 @@ import diffdyg
 from evaluate_models_utils.scoring import Scorer
 from training.settings import Training
 from training.step import TrainingStep
-from utils import host_table
-from utils.runtime import Runtime
+from utils.device import host_table
+from utils.device.runtime import Runtime
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 DATASET = make_dataset(random_events(count=2500, moments=900), 20)

@@ -16,11 +16,11 @@ import pytest
 import torch
 from helpers import make_dataset, random_events, save_dataset
 
-from utils import datasets, download
-from utils.catalog import load_dataset
+from utils.data import datasets, download
+from utils.data.catalog import load_dataset
+from utils.data.events import pair_key
+from utils.data.synthetic import synthetic_dataset
 from utils.errors import DiffDyGError
-from utils.events import pair_key
-from utils.synthetic import synthetic_dataset
 
 DATASET = make_dataset(random_events(start=1.7e12 + 0.25), name="reddit")
 

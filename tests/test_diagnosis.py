@@ -21,9 +21,9 @@ from scipy.spatial.distance import pdist
 from scipy.stats import entropy, pearsonr
 from sklearn.metrics.pairwise import rbf_kernel
 
-from evaluate_models_utils.critical_nodes import RETENTIONS, critical_nodes, nodes_to_mask
-from evaluate_models_utils.diagnosis import attention_statistics, mmd
-from evaluate_models_utils.figures import query_figure
+from evaluate_models_utils.diagnosis.critical_nodes import RETENTIONS, critical_nodes, nodes_to_mask
+from evaluate_models_utils.diagnosis.figures import query_figure
+from evaluate_models_utils.diagnosis.measures import attention_statistics, mmd
 from models.layers.sequences import SequenceEncoder
 from models.registry import find_model
 

@@ -18,7 +18,7 @@ from helpers import MODELS, ROOT, run
 import diffdyg
 from experiments.results_page import PAGES, filled
 from models.registry import find_model
-from utils.options import settings_of
+from utils.settings import settings_of
 
 
 def blocks(page, language):

@@ -19,10 +19,10 @@ from helpers import random_events, run
 import diffdyg
 from preprocessing import table
 from preprocessing.event_import import import_events
-from preprocessing.options import Importing, Reading
-from utils.datasets import read_dataset
+from preprocessing.settings import Importing, Reading
+from utils.data.datasets import read_dataset
 from utils.errors import DiffDyGError
-from utils.options import build
+from utils.settings import build
 
 USERS, ITEMS = ["007", "NA", "1234567890123456789", "Zoë", "7"], ["red mug", "NA", "#tea", "pen", "red mug"]
 TIMES = pd.to_datetime(

@@ -10,7 +10,7 @@ from models.layers import attention
 from models.layers.attention import Attention
 from models.layers.dropout import dropout
 from models.layers.time_encoding import TimeEncoder
-from utils.sharing import Distinct, Layout, fixed_shapes
+from utils.device.skipping import Distinct, Layout, fixed_shapes
 
 VALID = torch.tensor([[1, 1, 1, 1, 1], [1, 0, 0, 1, 1], [1, 0, 0, 0, 0]] * 9).bool()
 SETTINGS = [

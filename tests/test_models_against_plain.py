@@ -16,8 +16,8 @@ from models.base import Stateful
 from models.CNEN import slot_of
 from models.Heuristic import HeuristicConfig
 from models.layers import basic
-from utils.options import settings_of
-from utils.sharing import fixed_shapes
+from utils.device.skipping import fixed_shapes
+from utils.settings import settings_of
 
 EVENTS = random_events()
 # Early and late times, a self-loop, a repeated query and nodes without any event.

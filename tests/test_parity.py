@@ -10,11 +10,11 @@ import torch
 
 from models.base import DataShape, Stateful
 from models.registry import find_model
-from utils.datasets import trim_zero_columns
-from utils.events import Events
-from utils.options import parse_known
-from utils.sharing import fixed_shapes
-from utils.temporal_graph import TemporalGraph
+from utils.data.datasets import trim_zero_columns
+from utils.data.events import Events
+from utils.device.skipping import fixed_shapes
+from utils.sampling.temporal_graph import TemporalGraph
+from utils.settings import parse_known
 
 REFERENCE = Path(__file__).parent / "reference"
 COMMON = {"time_feat_dim": 8, "num_neighbors": 6, "num_heads": 2, "num_walk_heads": 2, "num_layers": 2}

@@ -18,11 +18,11 @@ from evaluate_models_utils.metrics import grouped_metrics
 from evaluate_models_utils.oracle import oracle_scores
 from evaluate_models_utils.ranking import drawn_candidates, rank_events, ranking_metrics
 from evaluate_models_utils.scoring import Scorer
-from utils.datasets import read_dataset
+from utils.data.datasets import read_dataset
+from utils.data.splits import split_events
+from utils.device.runtime import Runtime
 from utils.errors import DiffDyGError
-from utils.negatives import draw_negatives
-from utils.runtime import Runtime
-from utils.splits import split_events
+from utils.sampling.negatives import draw_negatives
 
 EVENTS = random_events(count=1500, nodes=40, moments=200)
 MEASURED = json.loads((REFERENCE / "dyglib_measured.json").read_text())

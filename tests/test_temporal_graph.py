@@ -9,9 +9,9 @@ import pytest
 import torch
 from helpers import history, left_padded, make_events, random_events
 
-from utils.events import Events
-from utils.neighborhoods import next_hop, rooted_history, sample_tree
-from utils.temporal_graph import TemporalGraph
+from utils.data.events import Events
+from utils.sampling.neighborhoods import next_hop, rooted_history, sample_tree
+from utils.sampling.temporal_graph import TemporalGraph
 
 GRAPHS = [random_events(seed, start=start) for seed, start in enumerate((0, 1.7e12, -60.5))]
 RANDOM = ("uniform", "time_interval_aware")

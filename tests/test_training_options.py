@@ -16,7 +16,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 
 import diffdyg
 from training.step import link_loss
-from utils.negatives import training_pairs
+from utils.sampling.negatives import training_pairs
 
 EVENTS = random_events(count=6000, nodes=60, moments=3000)
 

@@ -13,10 +13,11 @@ from evaluate_models_utils.scoring import Scorer
 from models.base import DataShape, LinkPredictor, Stateful
 from models.registry import ModelSpec, all_models
 from training.experiment import Experiment, as_flags
+from training.migrations import migrated
 from utils.errors import DiffDyGError
 from utils.files import FORMAT_VERSIONS, check_name, check_version, read_json, write_bytes, write_json
-from utils.options import build
 from utils.progress import note
+from utils.settings import build
 
 RECORD, TENSORS = "model.json", "model.safetensors"
 Tensors = dict[str, Tensor]
@@ -45,8 +46,10 @@ def read_tensors(path: Path) -> tuple[Tensors, Any]:
     try:
         with safetensors.safe_open(path, "pt") as file:
             metadata = file.metadata() or {}
-            check_version(int(metadata["format_version"]), "checkpoint", path)
-            return {name: file.get_tensor(name).clone() for name in list(file.keys())}, json.loads(metadata["notes"])
+            version = int(metadata["format_version"])
+            check_version(version, "checkpoint", path)
+            tensors = {name: file.get_tensor(name).clone() for name in list(file.keys())}
+            return migrated(tensors, version), json.loads(metadata["notes"])
     except (safetensors.SafetensorError, KeyError, FileNotFoundError) as error:
         raise DiffDyGError(f"{path} is missing or damaged ({error}).") from error
 

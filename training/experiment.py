@@ -16,14 +16,14 @@ from evaluate_models_utils.scoring import Scorer
 from models.base import EMBEDDING_DIM, DataShape, LinkPredictor, Stateful
 from models.registry import ModelSpec, all_models, find_model, load_model_file
 from training.settings import RUN_FLAGS, TRAINING_ONLY, Protocol, Selection, Training
-from utils.catalog import load_dataset
-from utils.datasets import Dataset
+from utils.data.catalog import load_dataset
+from utils.data.datasets import Dataset
+from utils.data.splits import Splits, split_events
+from utils.device.runtime import Runtime
 from utils.errors import DiffDyGError, unknown_name
-from utils.options import build, settings_of
 from utils.progress import note
-from utils.runtime import Runtime
-from utils.splits import Splits, split_events
-from utils.temporal_graph import TemporalGraph
+from utils.sampling.temporal_graph import TemporalGraph
+from utils.settings import build, settings_of
 
 Flags = dict[str, Any]
 _MOST_FLOATS_PER_PAIR = 2**27

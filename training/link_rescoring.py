@@ -15,16 +15,14 @@ from training.runs import Run, result_record
 from training.saved_runs import experiment_of, find_checkpoints, run_of
 from training.settings import TRAINING_ONLY, Ranking, Runs, Saved, Selection
 from utils.errors import DiffDyGError
-from utils.options import build, settings_of, words
+from utils.settings import build, settings_of
 
 
 def evaluate_link_prediction(flags: Flags) -> list[dict[str, Any]]:
     strategy, ranking = build(Runs, flags).negative_sample_strategy, build(Ranking, flags)
-    choice, hits_at = ranking.num_negatives.lower(), words(ranking.hits_at)
+    choice, hits_at = ranking.num_negatives.lower(), ranking.hits_at
     if choice not in ("", "all", "dataset") and not (choice.isdecimal() and int(choice)):
         raise DiffDyGError(f"--num_negatives takes a positive number, all or dataset, not {ranking.num_negatives!r}.")
-    if not all(k.isdecimal() and int(k) for k in hits_at):
-        raise DiffDyGError(f"--hits_at takes positive whole numbers, not {' '.join(hits_at)}.")
     idle = [*TRAINING_ONLY, *(["negative_sample_strategy"] if choice else settings_of(Ranking))]
 
     results, report = [], None

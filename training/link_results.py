@@ -10,8 +10,8 @@ from models.EdgeBank import EdgeBank, EdgeBankConfig
 from models.registry import find_model
 from training.checkpoints import Checkpoint
 from training.experiment import Experiment
-from utils.options import build
-from utils.runtime import release_freed_memory
+from utils.device.runtime import release_freed_memory
+from utils.settings import build
 
 
 class LinkReport:

@@ -17,12 +17,12 @@ from training.runs import Run, exclusive, result_record
 from training.saved_runs import LATEST
 from training.settings import Runs, Selection
 from training.step import TrainingStep, WeightAverage
-from utils.datasets import Dataset
+from utils.data.datasets import Dataset
 from utils.files import read_json, write_bytes
 from utils.hashing import derive_seed
-from utils.negatives import training_pairs
-from utils.options import build
 from utils.progress import note, progress
+from utils.sampling.negatives import training_pairs
+from utils.settings import build
 
 PUBLISHED_STRATEGIES = ("random", "historical", "inductive")
 # Compiling takes most of a minute, and is expected to save a millisecond or two a step.

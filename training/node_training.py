@@ -19,11 +19,11 @@ from training.runs import Run, exclusive, result_record
 from training.saved_runs import LATEST, NotTrained, experiment_of, matching_run, run_of
 from training.settings import Runs, Selection, Training
 from training.step import WeightAverage, make_optimizer
+from utils.data.splits import split_events
 from utils.errors import DiffDyGError
 from utils.files import read_json, write_bytes
-from utils.options import build, parse_known
 from utils.progress import note
-from utils.splits import split_events
+from utils.settings import build, parse_known
 
 TASK = "node_classification"
 

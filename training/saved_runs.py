@@ -4,18 +4,18 @@ import dataclasses
 from pathlib import Path
 
 from models.registry import ModelSpec, load_model_file
+from serving.saved_folder import HISTORY, read_history
 from training.checkpoints import RECORD, TENSORS, Checkpoint
 from training.experiment import Experiment, Flags, chosen_model, protocol_for, tuned_settings
-from training.history import HISTORY, read_history
 from training.loop import RESUME
 from training.runs import Run
 from training.settings import Protocol, Runs, Saved, Selection, Training
-from utils.catalog import load_dataset
-from utils.datasets import Dataset, processed_files, read_dataset
+from utils.data.catalog import load_dataset
+from utils.data.datasets import Dataset, processed_files, read_dataset
 from utils.errors import DiffDyGError
 from utils.files import check_name
-from utils.options import build, parse_known
 from utils.progress import note
+from utils.settings import build, parse_known
 
 LATEST = "latest"
 

@@ -1,11 +1,11 @@
 """The flags that do not belong to a model. This file imports no torch, so that --help is quick."""
 
-import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal
 
-from utils.options import Option
+from utils.files import data_folder
+from utils.settings import Option
 
 
 @dataclass(frozen=True)
@@ -31,10 +31,6 @@ class Selection:
     @property
     def output_folder(self) -> Path:
         return Path(self.output_dir).expanduser()
-
-
-def data_folder(typed: str) -> Path:
-    return Path(typed or os.environ.get("DIFFDYG_DATA") or "processed_data").expanduser()
 
 
 @dataclass(frozen=True)
@@ -91,7 +87,7 @@ class Ranking:
     """Ranking each event's destination among many."""
 
     num_negatives: Annotated[str, Option("a number, all, or dataset for a TGB set's own; unset, no ranking")] = ""
-    hits_at: Annotated[str, Option("the k of Hits@k", many=True)] = "1 3 10"
+    hits_at: Annotated[tuple[int, ...], Option("the k of Hits@k", minimum=1, commas=True)] = (1, 3, 10)
     ranking_split: Annotated[Literal["test", "validation"], Option("which events to rank")] = "test"
     ranking_memory_mb: Annotated[int, Option("memory for the candidates held at once", minimum=1)] = 256
 
@@ -100,8 +96,8 @@ class Ranking:
 class Diagnosis:
     """The attention diagnosis."""
 
-    models: Annotated[str, Option("several models to compare, in place of --model_name", many=True)] = ""
-    datasets: Annotated[str, Option("several datasets, in place of --dataset_name", many=True)] = ""
+    models: Annotated[tuple[str, ...], Option("several models to compare, in place of --model_name", commas=True)] = ()
+    datasets: Annotated[tuple[str, ...], Option("several datasets, in place of --dataset_name", commas=True)] = ()
     mmd_model: Annotated[str, Option("the trained model whose embeddings give MMD; unset, each model's own")] = ""
     history_size: Annotated[int, Option("latest events per end that can hold critical nodes", minimum=1)] = 20
     max_events: Annotated[int, Option("most test events to use, in evenly spaced batches", minimum=1)] = 10_000
@@ -112,8 +108,8 @@ class Diagnosis:
 class Prediction:
     """What to predict. With --input, --source, --destination and --time name its columns."""
 
-    source: Annotated[str, Option("the ids of sources to find destinations for", many=True)] = ""
-    destination: Annotated[str, Option("ids to score those sources against, in place of a top k", many=True)] = ""
+    source: Annotated[tuple[str, ...], Option("the ids of sources to find destinations for")] = ()
+    destination: Annotated[tuple[str, ...], Option("ids to score those sources against, in place of a top k")] = ()
     all_sources: Annotated[bool, Option("find destinations for every source")] = False
     input: Annotated[str, Option("a file of (source, destination[, time]) rows; with --top_k, of sources")] = ""
     top_k: Annotated[int, Option("destinations for each source", minimum=1)] = 10

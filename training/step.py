@@ -9,10 +9,10 @@ from torch.nn import functional as F
 from evaluate_models_utils.scoring import BLOCK, Scorer
 from models.base import LinkPredictor
 from training.settings import Training
-from utils.cuda_graphs import Replayed
+from utils.data.events import Events
+from utils.device.cuda_graphs import Replayed
 from utils.errors import DiffDyGError
-from utils.events import Events
-from utils.temporal_graph import TemporalGraph
+from utils.sampling.temporal_graph import TemporalGraph
 
 
 def make_optimizer(parameters: Iterable[nn.Parameter], training: Training) -> torch.optim.Optimizer:

@@ -12,7 +12,9 @@ from typing import Any
 from utils.errors import DiffDyGError
 
 # The version of each format that we write. A reader refuses later ones.
-FORMAT_VERSIONS = {"result": 1, "checkpoint": 1, "dataset": 1}
+FORMAT_VERSIONS = {"result": 1, "checkpoint": 2, "dataset": 2}
+
+Result = dict[str, Any]  # what a result file holds
 
 
 def _sibling(path: Path, suffix: str) -> Path:
@@ -68,6 +70,10 @@ def staged_folder(path: Path) -> Iterator[Path]:
             previous.rename(path)
         shutil.rmtree(staging, ignore_errors=True)
         shutil.rmtree(previous, ignore_errors=True)
+
+
+def data_folder(typed: str) -> Path:
+    return Path(typed or os.environ.get("DIFFDYG_DATA") or "processed_data").expanduser()
 
 
 def check_name(kind: str, name: str) -> str:

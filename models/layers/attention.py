@@ -11,8 +11,8 @@ from torch.nn import functional as F
 from models.layers.basic import linear
 from models.layers.dropout import dropout
 from models.layers.rotary import rotary
+from utils.device.skipping import Layout, shapes_are_fixed
 from utils.errors import DiffDyGError
-from utils.sharing import Layout, shapes_are_fixed
 
 try:
     from flash_attn import flash_attn_func

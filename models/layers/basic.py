@@ -7,8 +7,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from models.layers.dropout import Dropout
-from utils.runtime import convolution_is_faster, full_precision
-from utils.sharing import Distinct, shapes_are_fixed, take_rows
+from utils.device.runtime import convolution_is_faster, full_precision
+from utils.device.skipping import Distinct, shapes_are_fixed, take_rows
 
 # One block of a layer's input columns: the leading columns that can be non-zero, and the block's full width.
 Part = tuple[Tensor, int]

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from models.layers.attention import Attention
 from models.layers.basic import FeedForward
 from models.layers.dropout import Dropout
-from utils.sharing import Layout
+from utils.device.skipping import Layout
 
 
 class _TransformerBlock(nn.Module):

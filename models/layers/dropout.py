@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from utils.sharing import shapes_are_fixed
+from utils.device.skipping import shapes_are_fixed
 
 _OFFSETS = 2**20
 

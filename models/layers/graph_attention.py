@@ -12,9 +12,9 @@ from models.flags import DropoutRate, NeighborStrategy, NumHeads, NumLayers, Num
 from models.layers.basic import FeatureLinear, linear_over, used_columns
 from models.layers.dropout import Dropout
 from models.layers.time_encoding import TimeEncoder
+from utils.device.skipping import Distinct
 from utils.errors import DiffDyGError
-from utils.sharing import Distinct
-from utils.temporal_graph import TemporalGraph
+from utils.sampling.temporal_graph import TemporalGraph
 
 
 @dataclass(frozen=True)

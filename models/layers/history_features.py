@@ -8,9 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from models.layers.sequences import partner
-from utils.event_index import Span
-from utils.events import pair_key
-from utils.temporal_graph import Grouping, Neighbors, TemporalGraph
+from utils.data.events import pair_key
+from utils.sampling.event_index import Span
+from utils.sampling.temporal_graph import Grouping, Neighbors, TemporalGraph
 
 NUM_WINDOWS = 6
 ENTRIES_PER_PARTNER = 8  # how far back distinct partners are looked for

@@ -10,9 +10,9 @@ from models.base import DataShape, NodeEncoder, Stateful
 from models.layers.basic import linear_over
 from models.layers.graph_attention import GraphAttention
 from models.layers.time_encoding import TimeEncoder
-from utils.events import Events
-from utils.sharing import Distinct, last_writer
-from utils.temporal_graph import TemporalGraph
+from utils.data.events import Events
+from utils.device.skipping import Distinct, last_writer
+from utils.sampling.temporal_graph import TemporalGraph
 
 
 class MemoryModel(Stateful, NodeEncoder):

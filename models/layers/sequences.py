@@ -8,9 +8,9 @@ from torch.nn import functional as F
 
 from models.base import PairEncoder
 from models.layers.attention import Attention, AttentionMaps
-from utils.neighborhoods import occurrences
-from utils.sharing import fixed_shapes
-from utils.temporal_graph import Neighbors, TemporalGraph
+from utils.device.skipping import fixed_shapes
+from utils.sampling.neighborhoods import occurrences
+from utils.sampling.temporal_graph import Neighbors, TemporalGraph
 
 
 class AttentionView(NamedTuple):

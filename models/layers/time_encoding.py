@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from utils.sharing import Distinct
+from utils.device.skipping import Distinct
 
 
 class _Cosine(torch.autograd.Function):

@@ -28,6 +28,16 @@ class Events:
         """The distinct endpoints, sorted."""
         return torch.bincount(torch.cat([self.src, self.dst])).nonzero().squeeze(1)
 
+    def asked_at(self, horizon: float) -> Tensor:
+        """When each event is asked about: at its own time or, with a horizon, at the start of its window."""
+        if not horizon or not len(self):
+            return self.time
+        # The small excess keeps an event on a window's edge in the window that it opens, whatever the rounding.
+        window = ((self.time - self.time[0]) / horizon + 1e-9).floor()
+        opens = (window.diff(prepend=window[:1] - 1) > 0).cumsum(0) - 1
+        first_of_window = self.time[torch.searchsorted(opens, opens)]
+        return torch.minimum(self.time[0] + window * horizon, first_of_window)
+
     @staticmethod
     def join(*parts: "Events") -> "Events":
         return Events(*(torch.cat([getattr(part, name) for part in parts]) for name in ("src", "dst", "time", "edge")))

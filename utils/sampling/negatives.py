@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from utils.events import Events, pair_key
+from utils.data.events import Events, pair_key
 
 EVALUATION_BATCH = 200
 

@@ -8,9 +8,9 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from utils.datasets import Dataset
+from utils.data.datasets import Dataset
+from utils.data.events import Events
 from utils.errors import DiffDyGError
-from utils.events import Events
 
 HELD_OUT_SHARE, HELD_OUT_SEED = 0.1, 2020
 

@@ -2,13 +2,15 @@
 
 import dataclasses
 import math
-import numbers
+from collections.abc import Mapping
 from functools import cache
+from types import UnionType
 from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin, get_type_hints
 
 from utils.errors import DiffDyGError, unknown_name
 
 T = TypeVar("T")
+_TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -18,43 +20,56 @@ class Option:
     help: str = ""
     minimum: float = -math.inf
     below: float = math.inf
-    many: bool = False  # several words after the flag, kept as one text joined by newlines
+    commas: bool = False  # whether a tuple's items may also be typed with commas between them
 
 
 @dataclasses.dataclass(frozen=True)
 class Setting:
-    """What a dataclass says about one of its fields."""
+    """What a dataclass says about one of its fields. A tuple takes several values, and None means unset."""
 
     name: str
     type: type
     default: Any
     choices: tuple[Any, ...]
+    many: bool
     option: Option
 
     def parse(self, value: Any) -> Any:
         """The value, typed on a command line or passed from Python, as this setting's type."""
-        if self.option.many and isinstance(value, list | tuple):
-            return "\n".join(map(str, value))
+        if value is None and self.default is None:
+            return None
+        if not self.many:
+            return self._parse_one(value)
+        items = value if isinstance(value, list | tuple | range) else [value]
+        if self.option.commas:
+            items = [part.strip() for item in items for part in str(item).split(",")]
+        if self.type is not str:
+            items = [word for item in items for word in str(item).split()]
+        return tuple(self._parse_one(item) for item in items if item != "")
+
+    def _parse_one(self, value: Any) -> Any:
         if self.choices:
             for choice in self.choices:
-                if str(choice).lower() == str(value).lower():
+                if str(choice).lower() in (str(value).lower(), str(value).lower().replace("-", "_")):
                     return choice
             raise unknown_name(f"--{self.name}", str(value), map(str, self.choices))
+        if self.type is str:
+            return str(value)
         if self.type is bool:
-            if str(value).lower() not in ("true", "yes", "1", "false", "no", "0"):
+            if str(value).lower() not in _TRUTH:
                 raise DiffDyGError(f"--{self.name} takes true or false, not {value!r}.")
-            return str(value).lower() in ("true", "yes", "1")
+            return _TRUTH[str(value).lower()]
         try:
             # Through str(), so that 2.5 is refused as an integer and not cut to 2.
-            parsed = self.type(str(value))
+            number = self.type(str(value))
         except ValueError:
             kind = "a whole number" if self.type is int else "a number"
             raise DiffDyGError(f"--{self.name} takes {kind}, not {value!r}.") from None
         low, high = self.option.minimum, self.option.below
-        if isinstance(parsed, numbers.Real) and not (math.isfinite(parsed) and low <= float(parsed) < high):
+        if not (math.isfinite(number) and low <= number < high):
             limits = [f"at least {low:g}"] * math.isfinite(low) + [f"below {high:g}"] * math.isfinite(high)
             raise DiffDyGError(f"--{self.name} must be {' and '.join(limits) or 'finite'}, not {value}.")
-        return parsed
+        return number
 
 
 @cache
@@ -66,6 +81,9 @@ def settings_of(config_class: type) -> dict[str, Setting]:
         hint, option = hints[field.name], Option()
         if get_origin(hint) is Annotated:
             hint, option = get_args(hint)[:2]
+        many = get_origin(hint) is tuple
+        if many or get_origin(hint) is UnionType:
+            hint = get_args(hint)[0]
         choices = get_args(hint) if get_origin(hint) is Literal else ()
         kind = type(choices[0]) if choices else hint
         if kind not in (bool, int, float, str) or field.default is dataclasses.MISSING:
@@ -73,27 +91,22 @@ def settings_of(config_class: type) -> dict[str, Setting]:
                 f"{config_class.__name__}.{field.name} needs a default and one of the types bool, int, float, str "
                 "or Literal, so that it can be a flag."
             )
-        settings[field.name] = Setting(field.name, kind, field.default, choices, option)
+        settings[field.name] = Setting(field.name, kind, field.default, choices, many, option)
     return settings
 
 
-def parse_known(config_class: type, values: dict[str, Any]) -> dict[str, Any]:
+def parse_known(config_class: type, values: Mapping[str, Any]) -> dict[str, Any]:
     """Those of the values that are fields of the dataclass, checked and typed."""
     settings = settings_of(config_class)
     return {name: settings[name].parse(value) for name, value in values.items() if name in settings}
 
 
-def build(config_class: type[T], *layers: dict[str, Any]) -> T:
+def build(config_class: type[T], *layers: Mapping[str, Any]) -> T:
     """The dataclass from layers of values, later ones winning."""
     return config_class(**{name: value for layer in layers for name, value in parse_known(config_class, layer).items()})
 
 
-def check_known(values: dict[str, Any], *config_classes: type) -> None:
+def check_known(values: Mapping[str, Any], *config_classes: type) -> None:
     known = [name for config_class in config_classes for name in settings_of(config_class)]
     for name in values.keys() - known:
         raise unknown_name("setting", name, known)
-
-
-def words(value: str) -> list[str]:
-    """The items of a setting that takes several, whether typed with spaces or with commas between them."""
-    return value.replace(",", " ").split()

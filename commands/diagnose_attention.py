@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
-from evaluate_models_utils import figures
-from evaluate_models_utils.diagnosis import Diagnoser, temporal_shift
+from evaluate_models_utils.diagnosis import figures
+from evaluate_models_utils.diagnosis.measures import Diagnoser, temporal_shift
 from evaluate_models_utils.tables import plain_table
 from models.base import Stateful
 from models.layers.sequences import SequenceEncoder
@@ -19,7 +19,8 @@ from training.saved_runs import experiment_of, find_checkpoints, run_of
 from training.settings import TRAINING_ONLY, Diagnosis, Saved, Selection, Training
 from utils.errors import DiffDyGError
 from utils.files import read_json, write_bytes, write_json
-from utils.options import build, settings_of, words
+from utils.plotting import save_figure
+from utils.settings import build, settings_of
 
 Result = dict[str, Any]
 
@@ -86,8 +87,8 @@ def diagnose(flags: Flags) -> Result:
     with torch.no_grad():
         view, critical = diagnoser.look_at(*(column.to(experiment.runtime.device) for column in query))
     title = f"{run.model_name} on {run.dataset_name}, test event {row}: {int(query[0])} → {int(query[1])}"
-    figures.save_figure(figures.query_figure(view.cpu(), critical.cpu(), title), stem / f"query_{row}")
-    figures.save_figure(figures.masking_figure([result]), stem / "masking")
+    save_figure(figures.query_figure(view.cpu(), critical.cpu(), title), stem / f"query_{row}")
+    save_figure(figures.masking_figure([result]), stem / "masking")
     write_bytes(stem / "table.txt", f"{diagnosis_tables([result])}\n".encode())
     run.log(f"Figures and table: {stem}")
     return result
@@ -129,8 +130,8 @@ def diagnosis_tables(results: Sequence[Result]) -> str:
 def diagnose_attention(flags: Flags) -> str:
     """Every typed model on every typed dataset, with comparison figures when there are several."""
     options, selection = build(Diagnosis, flags), build(Selection, flags)
-    models = [{"model_name": name} for name in words(options.models)] or [{}]
-    datasets = [{"dataset_name": name} for name in words(options.datasets)] or [{}]
+    models = [{"model_name": name} for name in options.models] or [{}]
+    datasets = [{"dataset_name": name} for name in options.datasets] or [{}]
     results = [diagnose(flags | model | dataset) for model in models for dataset in datasets]
     text = diagnosis_tables(results)
     if len(results) == 1:
@@ -148,6 +149,6 @@ def diagnose_attention(flags: Flags) -> str:
     summary = {"format_version": results[0]["format_version"], "pearson_r": correlations, "results": results}
     write_json(folder / "diagnosis.json", summary)
     write_bytes(folder / "table.txt", f"{text}\n".encode())
-    figures.save_figure(figures.masking_figure(results), folder / "masking")
-    figures.save_figure(figures.shift_figure(results), folder / "shift")
+    save_figure(figures.masking_figure(results), folder / "masking")
+    save_figure(figures.shift_figure(results), folder / "shift")
     return f"{text}\n\nComparison: {folder}"

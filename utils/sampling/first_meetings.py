@@ -3,11 +3,11 @@
 import torch
 from torch import Tensor
 
-from utils.events import pair_key
-from utils.temporal_graph import TemporalGraph
+from utils.data.events import pair_key
+from utils.sampling.temporal_graph import TemporalGraph
 
 
-def contact_graph(past: TemporalGraph) -> TemporalGraph:
+def first_meetings(past: TemporalGraph) -> TemporalGraph:
     """The first event of every unordered pair, without self-loops: a node's history there lists its neighbours."""
     return past.derived("contacts", _first_contacts)
 
@@ -21,7 +21,7 @@ def _first_contacts(past: TemporalGraph) -> TemporalGraph:
 
 def common_neighbors(past: TemporalGraph, src: Tensor, dst: Tensor, time: Tensor) -> tuple[Tensor, Tensor]:
     """Every (query, node) where the node has met both ends of the query before its time, ordered by query."""
-    contacts = contact_graph(past)
+    contacts = first_meetings(past)
     cutoff, run = contacts.cutoff(time), contacts.merged_histories()
     (src_start, src_degree), (dst_start, dst_degree) = run.find(src, cutoff), run.find(dst, cutoff)
     # Walk the shorter list, and look each node up against the other end.

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from utils.hashing import below, mix, time_bits
-from utils.temporal_graph import TemporalGraph
+from utils.sampling.temporal_graph import TemporalGraph
 
 RETENTIONS = (100, 80, 60, 40, 20, 0)
 

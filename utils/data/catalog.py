@@ -3,11 +3,11 @@
 import os
 from pathlib import Path
 
-from utils.datasets import Dataset, processed_files, read_dataset
-from utils.download import BENCHMARKS, download_benchmark
+from utils.data.datasets import Dataset, processed_files, read_dataset
+from utils.data.download import BENCHMARKS, download_benchmark
+from utils.data.synthetic import synthetic_dataset
 from utils.errors import DiffDyGError, unknown_name
 from utils.files import check_name
-from utils.synthetic import synthetic_dataset
 
 
 def load_dataset(name: str, data_dir: Path, output_dir: Path, synthetic_drift: float = 0.2) -> Dataset:

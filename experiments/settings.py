@@ -3,17 +3,19 @@
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from utils.options import Option
+from utils.settings import Option
 
 
 @dataclass(frozen=True)
 class Reproduction:
     """What to reproduce. Other flags, such as --num_epochs, apply to every run."""
 
-    table: Annotated[str, Option("1 to 17, hot, or all; unset, 6", many=True)] = ""
-    figure: Annotated[str, Option("1, 3, 4, 5, or all", many=True)] = ""
-    models: Annotated[str, Option("only these rows; a model that a comparison lacks is added", many=True)] = ""
-    datasets: Annotated[str, Option("these datasets, in place of the paper's", many=True)] = ""
+    table: Annotated[tuple[str, ...], Option("1 to 17, hot, or all; unset, 6", commas=True)] = ()
+    figure: Annotated[tuple[str, ...], Option("1, 3, 4, 5, or all", commas=True)] = ()
+    models: Annotated[
+        tuple[str, ...], Option("only these rows; a model that a comparison lacks is added", commas=True)
+    ] = ()
+    datasets: Annotated[tuple[str, ...], Option("these datasets, in place of the paper's", commas=True)] = ()
     dry_run: Annotated[bool, Option("list the runs as commands, one a line")] = False
     report: Annotated[bool, Option("build the tables from the results on disk, and run nothing")] = False
     format: Annotated[Literal["text", "markdown", "csv", "latex"], Option("what to print; all are written")] = "text"

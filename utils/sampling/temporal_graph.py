@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from utils.event_index import EventIndex, SortedRun, Span
-from utils.events import Events, pair_key
+from utils.data.events import Events, pair_key
+from utils.device.host_table import HostTable
 from utils.hashing import below, derive_seed, mix, time_bits
-from utils.host_table import HostTable
+from utils.sampling.event_index import EventIndex, SortedRun, Span
 
 Strategy = Literal["recent", "uniform", "time_interval_aware"]
 Grouping = Literal["node", "role", "partner", "pair"]
@@ -76,6 +76,8 @@ class TemporalGraph:
     def __init__(self, events: Events, node_features: Tensor, edge_features: Tensor) -> None:
         self._ends = _Growing(F.pad(torch.stack([events.src, events.dst], 1), (0, 0, 1, 0)))
         self._time = _Growing(F.pad(events.time, (1, 0)))
+        # Searched whole: compiled for a GPU, torch 2.11 and 2.12 lose the offset of a slice such as `_time.rows[1:]`.
+        self._sorted_times = _Growing(events.time.contiguous())
         self._edge = _Growing(F.pad(events.edge, (1, 0)))
         self._node_features, self._edge_features = _Growing(node_features), _Growing(edge_features)
         self._indexes: dict[Grouping, EventIndex] = {}
@@ -95,6 +97,11 @@ class TemporalGraph:
     def events(self) -> Events:
         """Every event, later ones too. For building tables that are read as of a time; never for a score itself."""
         return Events(self._ends.rows[1:, 0], self._ends.rows[1:, 1], self._time.rows[1:], self._edge.rows[1:])
+
+    @property
+    def tables(self) -> tuple[Tensor, Tensor, Tensor]:
+        """For kernels: the node that each entry is listed under, and each event number's time and edge id."""
+        return self._ends.rows.view(-1), self._time.rows, self._edge.rows
 
     @property
     def node_features(self) -> Tensor:
@@ -125,6 +132,7 @@ class TemporalGraph:
         """Add events no older than the last one, and their feature rows. Indexes catch up at the next look-up."""
         self._ends.append(torch.stack([events.src, events.dst], 1))
         self._time.append(events.time)
+        self._sorted_times.append(events.time)
         self._edge.append(events.edge)
         if edge_features is not None:
             wider = edge_features.shape[1] - self.edge_features.shape[1]
@@ -146,7 +154,7 @@ class TemporalGraph:
 
     def count_before(self, time: Tensor) -> Tensor:
         """How many events came strictly before each time."""
-        return torch.searchsorted(self._time.rows[1:], time.contiguous())
+        return torch.searchsorted(self._sorted_times.rows, time.contiguous())
 
     def cutoff(self, time: Tensor) -> Tensor:
         """The first entry that a query at this time must not see."""
@@ -154,7 +162,7 @@ class TemporalGraph:
 
     def find(self, grouping: Grouping, keys: Tensor, cutoff: Tensor) -> Span:
         """Keys are a node; for "role", 2n for node n as a source and 2n + 1 as a destination; else a `pair_key`."""
-        return self._index(grouping).find(keys, cutoff)
+        return self.index(grouping).find(keys, cutoff)
 
     def history(self, nodes: Tensor, time: Tensor) -> Span:
         """Each node's entries before the time. A self-loop counts twice."""
@@ -208,11 +216,12 @@ class TemporalGraph:
         return self.read(history.at(ranks.sort(-1).values))
 
     def merged_histories(self) -> SortedRun:
-        index = self._index("node")
+        index = self.index("node")
         index.extend(len(self), merge=True)
         return index.runs[0]
 
-    def _index(self, grouping: Grouping) -> EventIndex:
+    def index(self, grouping: Grouping) -> EventIndex:
+        """All entries, later ones too, for kernels that apply the cutoff themselves."""
         if grouping not in self._indexes:
             # The reader holds the endpoints and not the graph, so that a dropped graph is freed at once.
             self._indexes[grouping] = EventIndex(partial(_grouped_entries, self._ends, grouping), len(self))

@@ -5,9 +5,9 @@ from pathlib import Path
 from torch import Tensor
 
 from training.checkpoints import Checkpoint, copied, read_tensors, write_tensors
-from utils.datasets import Dataset, trim_zero_columns
-from utils.events import Events
-from utils.temporal_graph import TemporalGraph
+from utils.data.datasets import Dataset, trim_zero_columns
+from utils.data.events import Events
+from utils.sampling.temporal_graph import TemporalGraph
 
 HISTORY = "history.safetensors"
 

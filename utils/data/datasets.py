@@ -13,11 +13,11 @@ import torch
 from pyarrow import csv
 from torch import Tensor
 
+from utils.data.events import Events
+from utils.device.host_table import fits_on
 from utils.errors import DiffDyGError
-from utils.events import Events
 from utils.files import read_json
-from utils.host_table import fits_on
-from utils.temporal_graph import TemporalGraph
+from utils.sampling.temporal_graph import TemporalGraph
 
 _COLUMNS = {"u": pa.float64(), "i": pa.float64(), "ts": pa.float64(), "label": pa.float64(), "idx": pa.float64()}
 DESCRIPTION_FILE = "dataset.json"
@@ -50,6 +50,10 @@ class Dataset:
     @property
     def hold_out_nodes(self) -> bool:
         return bool((self.description or {}).get("hold_out_nodes", True))
+
+    @property
+    def undirected(self) -> bool:
+        return bool((self.description or {}).get("undirected", False))
 
     @cached_property
     def fingerprint(self) -> str:

@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 from filelock import FileLock
 
-from utils.datasets import processed_files, read_dyglib_raw, write_dataset
+from utils.data.datasets import processed_files, read_dyglib_raw, write_dataset
 from utils.errors import DiffDyGError
 from utils.files import staged_folder
 

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from utils.errors import DiffDyGError
-from utils.options import Setting, settings_of
 from utils.progress import note
+from utils.settings import Setting, settings_of
 
 Flags = dict[str, Any]
 
@@ -22,8 +22,9 @@ class _Parser(argparse.ArgumentParser):
 
 
 def _add(group: Any, setting: Setting, hidden: bool = False) -> None:
-    shown = setting.default not in ("", False) or setting.type in (int, float)
-    text = setting.option.help + (f" (default {setting.default})" if shown else "")
+    shown = setting.default not in ("", (), None) and setting.default is not False
+    default = " ".join(map(str, setting.default)) if setting.many else setting.default
+    text = setting.option.help + (f" (default {default})" if shown else "")
     common: dict[str, Any] = {"default": argparse.SUPPRESS, "dest": setting.name}
     described = {**common, "help": argparse.SUPPRESS if hidden else text.replace("%", "%%")}
     if setting.type is bool:
@@ -31,9 +32,7 @@ def _add(group: Any, setting: Setting, hidden: bool = False) -> None:
         group.add_argument(f"--no_{setting.name}", action="store_false", help=argparse.SUPPRESS, **common)
     else:
         metavar = "|".join(map(str, setting.choices)) or {int: "N", float: "X"}.get(setting.type, "TEXT")
-        group.add_argument(
-            f"--{setting.name}", metavar=metavar, nargs="+" if setting.option.many else None, **described
-        )
+        group.add_argument(f"--{setting.name}", metavar=metavar, nargs="+" if setting.many else None, **described)
 
 
 def shipped_model_names() -> list[str]:

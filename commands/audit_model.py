@@ -6,8 +6,8 @@ from evaluate_models_utils.audit import CHECKS, Audit
 from training.experiment import Experiment, Flags, check_flags, chosen_model
 from training.saved_runs import NotTrained, experiment_of, find_checkpoints
 from training.settings import TRAINING_ONLY, Saved, Selection, Training
-from utils.options import build, settings_of
 from utils.progress import note
+from utils.settings import build, settings_of
 
 _JITTER = 0.02
 

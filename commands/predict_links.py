@@ -8,16 +8,16 @@ from typing import Any
 import pandas as pd
 
 from evaluate_models_utils.tables import plain_table
-from preprocessing.options import Reading
+from preprocessing.settings import Reading
+from serving.predictor import Predictor
 from training.experiment import Flags, check_flags, chosen_model
 from training.link_training import train_link_prediction
-from training.predictor import Predictor
 from training.saved_runs import NotTrained, find_checkpoints
 from training.settings import TRAINING_ONLY, Prediction, Saved, Selection
 from utils.errors import DiffDyGError
 from utils.files import write_bytes
-from utils.options import build, settings_of
 from utils.progress import note
+from utils.settings import build, settings_of
 
 _FILE_FLAGS = ("date_order", "decimal", "encoding")
 # Text that a spreadsheet would run as a formula. A plain signed number is safe.
@@ -75,20 +75,22 @@ def _answer(predictor: Predictor, options: Prediction, ranks: bool, reading: dic
         return predictor.embeddings(time)
     if options.input and not ranks:
         answer = predictor.score_table(
-            options.input, source=options.source, destination=options.destination, time=options.time, **reading
+            options.input,
+            source="".join(options.source),
+            destination="".join(options.destination),
+            time=options.time,
+            **reading,
         )
     elif not ranks:
         if options.all_sources:
             raise DiffDyGError("--destination goes with --source, not with --all_sources.")
-        pairs = pd.MultiIndex.from_product(
-            [options.source.splitlines(), options.destination.splitlines()], names=["source", "destination"]
-        )
+        pairs = pd.MultiIndex.from_product([options.source, options.destination], names=["source", "destination"])
         answer = predictor.score_table(pairs.to_frame(index=False), at=time)
     else:
         sources = (
-            predictor.sources_in(options.input, source=options.source, **reading)
+            predictor.sources_in(options.input, source="".join(options.source), **reading)
             if options.input
-            else options.source.splitlines()
+            else list(options.source)
         )
         answer = predictor.top_k(None if options.all_sources else sources, options.top_k, time, options.exclude_seen)
     for role in ("source", "destination"):

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from utils.options import Option
+from utils.settings import Option
 
 
 @dataclass(frozen=True)
@@ -30,10 +30,12 @@ class Importing:
     raw_dir: Annotated[str, Option("where DyGLib's raw folders and TGB's downloads are")] = "DG_data"
     bipartite: Annotated[bool, Option("sources and destinations are different nodes, even with equal ids")] = False
     label: Annotated[str, Option("a column with a 0 or 1 for each event's source")] = ""
-    features: Annotated[str, Option("event feature columns, numeric or categorical; ranges like 4-175", many=True)] = ""
-    categorical: Annotated[str, Option("feature columns to take as categories though they hold numbers", many=True)] = (
-        ""
-    )
+    features: Annotated[
+        tuple[str, ...], Option("event feature columns, numeric or categorical; ranges like 4-175")
+    ] = ()
+    categorical: Annotated[
+        tuple[str, ...], Option("feature columns to take as categories though they hold numbers")
+    ] = ()
     node_features: Annotated[str, Option("a file with a node's id and its features on each row")] = ""
     node_feat_dim: Annotated[int, Option("width of the all-zero node features, if there are none", minimum=1)] = 1
     val_time: Annotated[str, Option("the last time of training; unset, by --val_ratio")] = ""

@@ -5,14 +5,14 @@ from pathlib import Path
 from typing import Any
 
 from preprocessing.preprocess import preprocess as _preprocess
+from serving.predictor import Predictor
 from training.checkpoints import Checkpoint
 from training.link_rescoring import evaluate_link_prediction
 from training.link_training import train_link_prediction
-from training.predictor import Predictor
 from training.saved_runs import find_checkpoints
 from training.settings import Selection
-from utils.options import build, check_known
 from utils.progress import note
+from utils.settings import build, check_known
 
 
 def _given(flags: dict[str, Any]) -> dict[str, Any]:

@@ -6,16 +6,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from evaluate_models_utils.critical_nodes import RETENTIONS, critical_nodes, nodes_to_mask
+from evaluate_models_utils.diagnosis.critical_nodes import RETENTIONS, critical_nodes, nodes_to_mask
 from evaluate_models_utils.link_evaluation import LinkEvaluation
 from evaluate_models_utils.metrics import paired_metrics
 from evaluate_models_utils.scoring import Scorer
 from models.base import PairEncoder
 from models.layers.sequences import AttentionView, SequenceEncoder
-from utils.events import Events
-from utils.negatives import EVALUATION_BATCH
-from utils.neighborhoods import occurrences
-from utils.splits import Splits
+from utils.data.events import Events
+from utils.data.splits import Splits
+from utils.sampling.negatives import EVALUATION_BATCH
+from utils.sampling.neighborhoods import occurrences
 
 STATISTICS = ("entropy_bits", "entropy_share", "critical_mass", "top_critical_share", "base_rate", "padding_mass")
 TOP_SHARE, MMD_SAMPLE = 0.05, 1000

@@ -3,8 +3,8 @@
 import numpy as np
 import torch
 
-from utils.datasets import Dataset
-from utils.events import Events
+from utils.data.datasets import Dataset
+from utils.data.events import Events
 
 _COMMUNITIES, _REPEAT_SHARE, _COMMUNITY_SHARE, _FLAGGED_SHARE = 8, 0.5, 0.9, 0.12
 

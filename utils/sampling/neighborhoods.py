@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from utils.temporal_graph import Neighbors, Strategy, TemporalGraph
+from utils.sampling.temporal_graph import Neighbors, Strategy, TemporalGraph
 
 
 def sample_tree(

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,26 +12,22 @@ from torch import Tensor
 
 from evaluate_models_utils.scoring import Scorer, check_finite
 from models.base import NodeEncoder
-from preprocessing.event_import import ROLES, one_time, read_times
-from preprocessing.features import Feature, encode_features, read_values
-from preprocessing.ids import IDS_FILE, NodeIds, read_ids
-from preprocessing.options import Reading
-from preprocessing.sources import as_column, is_temporal_data, open_source, temporal_data_frame
-from preprocessing.table import BadRows, Source, Table
-from preprocessing.times import clock_of
+from preprocessing.ids import IDS_FILE, NodeIds
+from preprocessing.later_rows import LaterRows
+from preprocessing.settings import Reading
+from serving.live_model import LiveModel
+from serving.saved_folder import HISTORY, read_history, write_history
 from training.checkpoints import RECORD, TENSORS, Checkpoint, copied, prefixed, write_tensors
 from training.experiment import Data
-from training.history import HISTORY, read_history, write_history
 from training.saved_runs import dataset_of, scoring_precision
-from training.served_model import ServedModel
 from training.settings import Protocol, Selection
-from utils.datasets import Dataset, trim_zero_columns
+from utils.data.datasets import Dataset, trim_zero_columns
+from utils.data.events import Events
+from utils.device.runtime import Runtime
 from utils.errors import DiffDyGError
-from utils.events import Events
 from utils.files import staged_folder, write_json
-from utils.options import build, check_known
-from utils.runtime import Runtime
-from utils.temporal_graph import TemporalGraph
+from utils.sampling.temporal_graph import TemporalGraph
+from utils.settings import build
 
 _PAIRS_PER_ROUND = 2**20
 
@@ -57,9 +52,7 @@ class Predictor:
             self.ids = NodeIds.read(dataset.folder) if dataset.folder and has_ids else _numbers_as_ids(dataset)
             # Two nodes that never get events stand in for unknown ids, so that asking about one changes nothing.
             self.ids.add_unnamed(2)
-        self._dataset, self._clock, description = dataset, clock_of(dataset), dataset.description or {}
-        self._features = [Feature(**feature) for feature in description.get("features", [])]
-        self._columns, self._decimal = description.get("columns", {}), description.get("decimal", "auto")
+        self._dataset, self._rows = dataset, LaterRows(dataset)
 
         splits = Data(dataset, build(Protocol, checkpoint.record["settings"]["protocol"]), runtime.device).splits
         (past,) = dataset.graphs(runtime.device, dataset.events)
@@ -67,7 +60,7 @@ class Predictor:
         if later is not None:
             past.append(later[0].to(runtime.device), later[1])
         parts = [splits.train, splits.validation, splits.test]
-        self._served = ServedModel(Scorer(self.model, past, runtime), parts, checkpoint.seed)
+        self._served = LiveModel(Scorer(self.model, past, runtime), parts, checkpoint.seed)
         self._served.reserve(len(self.ids))
 
         events, gaps = dataset.events, dataset.events.time.diff()
@@ -87,15 +80,7 @@ class Predictor:
         """By default one tick after the last event, a tick being the dataset's smallest gap."""
         if time is None:
             return max(self._last_time + self._tick, float(np.nextafter(self._last_time, np.inf)))
-        return one_time(time, self._clock, "The time")
-
-    def _names(self, ids: Any, role: str) -> list[str]:
-        values = [ids] if np.ndim(ids) == 0 and not isinstance(ids, set | frozenset | range) else list(ids)
-        values = [value.item() if isinstance(value, Tensor) else value for value in values]
-        table = Table({0: as_column(values)}, np.arange(1, len(values) + 1), BadRows(f"The list of {role}s", "item"))
-        names: list[str] = read_ids(table, 0, role).to_pylist()
-        table.bad.check()
-        return names
+        return float(self._rows.times(time)[0])
 
     def _nodes(self, names: Sequence[str], destination: bool) -> Tensor:
         stand_in = self._dataset.num_nodes + 1 + destination
@@ -103,7 +88,7 @@ class Predictor:
 
     def knows(self, node: Any, destination: bool = False) -> bool:
         """Whether the id has been seen; in a bipartite graph, as a source unless `destination`."""
-        return bool(self.ids.find(self._names(node, "id")[0], destination))
+        return bool(self.ids.find(self._rows.ids(node, "id")[0], destination))
 
     def _score(self, src: Tensor, dst: Tensor, time: Tensor) -> Tensor:
         return check_finite(self._served.score(src, dst, time), src, dst, time) if len(src) else time
@@ -121,17 +106,8 @@ class Predictor:
 
     def score(self, sources: Any, destinations: Any, times: Any = None) -> np.ndarray:
         """A score for each (source, destination, time). Any of the three may be one value for all."""
-        names = self._names(sources, "source"), self._names(destinations, "destination")
-        if np.ndim(times) == 0:
-            time = np.array([self._time(times)])
-        else:
-            table = Table(
-                {0: as_column(np.asarray(times) if isinstance(times, Tensor) else times)},
-                np.arange(1, len(times) + 1),
-                BadRows("The list of times", "item"),
-            )
-            time = self._clock.elapsed(read_times(table, 0, self._clock, self._decimal)[0])
-            table.bad.check()
+        names = self._rows.ids(sources, "source"), self._rows.ids(destinations, "destination")
+        time = np.array([self._time(None)]) if times is None else self._rows.times(times)
         lengths = [len(names[0]), len(names[1]), len(time)]
         if len(set(lengths) - {1}) > 1:
             raise DiffDyGError("There are {} sources, {} destinations and {} times. They must match.".format(*lengths))
@@ -139,51 +115,20 @@ class Predictor:
         sources, destinations = (side * count if len(side) == 1 else side for side in names)
         return self._score_names(sources, destinations, torch.from_numpy(time).expand(count).contiguous())
 
-    def _open(
-        self, rows: Any, flags: dict[str, Any], roles: Sequence[str], optional: Sequence[str] = ()
-    ) -> tuple[Source, dict[str, int], Reading]:
-        check_known(flags, Reading)
-        reading = build(Reading, {"decimal": self._decimal, "date_order": self._clock.date_order}, flags)
-        rows, typed = (
-            temporal_data_frame(rows) if is_temporal_data(rows) else rows,
-            {role: getattr(reading, role) for role in roles},
-        )
-        needed, names = len(roles) - len(optional), [*typed.values(), *self._columns.values()]
-        source = open_source(rows, reading.encoding, names, needed, only_ids=needed < len(ROLES))
-        if not source.has_header:  # laid out as the imported file was, if that had no header either
-            fits = all(name.isdecimal() and int(name) < len(source.names) for name in self._columns.values())
-            typed = {role: name or self._columns.get(role, "") * fits for role, name in typed.items()}
-        return source, source.roles(typed, optional, self._columns), reading
-
-    def _read_times(self, table: Table, position: int, reading: Reading) -> np.ndarray:
-        clock = replace(self._clock, date_order=reading.date_order)
-        return clock.elapsed(read_times(table, position, clock, reading.decimal)[0])
-
     def score_table(self, rows: Any, at: Any = None, **reading: Any) -> pd.DataFrame:
         """Scores for a file or DataFrame of sources, destinations and, if it has them, times; else at the time `at`."""
-        source, roles, options = self._open(rows, reading, ROLES, optional=["time"])
-        table = source.read(list(roles.values()))
-        sources, destinations = (read_ids(table, roles[role], role).to_pylist() for role in ROLES[:2])
-        if "time" in roles and at is not None:
-            raise DiffDyGError(f"{source.origin} has its own times, so another one cannot be given.")
-        time = (
-            self._read_times(table, roles["time"], options)
-            if "time" in roles
-            else np.full(len(sources), self._time(at))
-        )
-        table.bad.check()
+        sources, destinations, time = self._rows.queries(rows, build(Reading, reading))
+        if time is not None and at is not None:
+            raise DiffDyGError("The rows have their own times, so another one cannot be given.")
+        time = np.full(len(sources), self._time(at)) if time is None else time
         moments, index = np.unique(time, return_inverse=True)
-        shown = np.array([self._clock.show(moment) for moment in moments], dtype=object)[index]
+        shown = np.array([self._rows.clock.show(moment) for moment in moments], dtype=object)[index]
         scores = self._score_names(sources, destinations, torch.from_numpy(time))
         return pd.DataFrame({"source": sources, "destination": destinations, "time": shown, "score": scores})
 
     def sources_in(self, rows: Any, **reading: Any) -> list[str]:
         """The distinct ids in a file's source column."""
-        source, roles, _ = self._open(rows, reading, ["source"])
-        table = source.read([roles["source"]])
-        names = read_ids(table, roles["source"], "source").to_pylist()
-        table.bad.check()
-        return list(dict.fromkeys(names))
+        return list(dict.fromkeys(self._rows.sources(rows, build(Reading, reading))))
 
     def _active(self, time: float, end: str | None) -> Tensor:
         """The nodes with an event before the time, as "src" or "dst" or either."""
@@ -201,7 +146,7 @@ class Predictor:
         moment = self._time(time)
         if sources is None:
             sources = [self.ids.names[node - 1] for node in self._active(moment, "src").tolist()]
-        names, candidates = self._names(sources, "source"), self._active(moment, "dst" if self._two_sided else None)
+        names, candidates = self._rows.ids(sources, "source"), self._active(moment, "dst" if self._two_sided else None)
         step, found = max(1, _PAIRS_PER_ROUND // max(len(candidates), 1)), list[tuple[str, int, str, float]]()
         for start in range(0, len(names), step):
             src, dst = torch.broadcast_tensors(self._nodes(names[start : start + step], False)[:, None], candidates)
@@ -242,7 +187,7 @@ class Predictor:
         )
         labels = {"node": [self.ids.names[node - 1] for node in nodes.tolist()]}
         if self.ids.is_destination is not None:
-            labels["side"] = [ROLES[self.ids.is_destination[node - 1]] for node in nodes.tolist()]
+            labels["side"] = [("source", "destination")[self.ids.is_destination[node - 1]] for node in nodes.tolist()]
         return pd.concat([pd.DataFrame(labels), pd.DataFrame(table.numpy()).add_prefix("z")], axis=1)
 
     def observe(self, events: Any, features: Any = None, **reading: Any) -> None:
@@ -251,51 +196,17 @@ class Predictor:
         An imported dataset's feature columns are read from the rows; any other dataset's come as the array
         `features`. If a row is bad, or older than the last event known, nothing is added.
         """
-        if isinstance(events, list | tuple | pd.DataFrame) and not len(events):
-            return
-        if features is None and not self._features and is_temporal_data(events):
-            features = getattr(events, "msg", None)
-        source, roles, options = self._open(events, reading, ROLES)
-        places = [source.position(feature.name, "features") for feature in self._features] if features is None else []
-        table = source.read(sorted({*roles.values(), *places}))
-        sources, destinations = (read_ids(table, roles[role], role) for role in ROLES[:2])
-        time = self._read_times(table, roles["time"], options)
-        last = self._last_time
-        table.reject(time < last, f"it is older than the last event known, at {self._clock.show(last)}", roles["time"])
+        sources, destinations, time, encoded, _ = self._rows.events(events, features, build(Reading, reading))
+        if (late := time < self._last_time).any():
+            raise DiffDyGError(f"row {late.argmax() + 1}: it is older than the last event known. Nothing was added.")
         order = time.argsort(kind="stable")
-        if places:
-            values = [
-                read_values(table, p, f.name, f.categories is not None, options.decimal)
-                for p, f in zip(places, self._features, strict=True)
-            ]
-            rows = torch.from_numpy(encode_features(self._features, values, order))
-        else:
-            rows = self._given_features(features, len(time))[order]
-        table.bad.check("Nothing was added.")
-
-        ids, pairs = self.ids, zip(sources.take(order).to_pylist(), destinations.take(order).to_pylist(), strict=True)
+        rows, ids = torch.from_numpy(encoded[order]), self.ids
+        pairs = [(sources[row], destinations[row]) for row in order]
         ends = [(ids.find(a, False) or ids.add(a, False), ids.find(b, True) or ids.add(b, True)) for a, b in pairs]
         src, dst = torch.tensor(ends, dtype=torch.long).view(-1, 2).unbind(1)
         self._served.reserve(len(ids))
         edges = len(self._past) + 1 + torch.arange(len(src))
         self._served.append(Events(src, dst, torch.from_numpy(time[order]), edges), trim_zero_columns(rows))
-
-    def _given_features(self, features: Any, count: int) -> Tensor:
-        needed, width = self._dataset.edge_features.shape[1], self._dataset.edge_width
-        if features is None and not needed:
-            return torch.zeros(count, 0)
-        table = torch.zeros(0, 0) if features is None else torch.tensor(np.asarray(features, dtype=np.float32))
-        table = table[:, None] if table.ndim == 1 else table
-        if (
-            table.ndim != 2
-            or len(table) != count
-            or not needed <= table.shape[1] <= width
-            or not table.isfinite().all()
-        ):
-            raise DiffDyGError(
-                f"This dataset's events have features: pass `features`, finite numbers of shape ({count}, {width})."
-            )
-        return table
 
     def save(self, path: str | os.PathLike[str], overwrite: bool = False) -> Path:
         """Write one folder with the model, its ids and all its events, which `diffdyg.load` opens anywhere."""

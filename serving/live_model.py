@@ -8,10 +8,10 @@ from torch import Tensor
 
 from evaluate_models_utils.scoring import BLOCK, Scorer, score_pairs
 from models.base import Stateful
-from utils.events import Events
+from utils.data.events import Events
 
 
-class ServedModel:
+class LiveModel:
     """Its state for a query is the one that evaluation would give it: the blocks that ended before the query's time."""
 
     def __init__(self, scorer: Scorer, parts: list[Events], seed: int) -> None:

@@ -1,0 +1,1 @@
+"""The paper's diagnosis of a transformer's attention."""

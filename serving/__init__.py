@@ -1,0 +1,1 @@
+"""Predictions from a trained model, in the user's own ids and times."""

@@ -1,0 +1,1 @@
+"""Events, datasets, downloads and splits."""

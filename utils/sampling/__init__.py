@@ -1,0 +1,1 @@
+"""The temporal index, and the neighbours and negatives drawn from it."""
