@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from preprocessing.preprocess import preprocess as _preprocess
+from commands.preprocess_data import import_dataset
 from serving.predictor import Predictor
 from training.checkpoints import Checkpoint
 from training.link_rescoring import evaluate_link_prediction
@@ -21,7 +21,7 @@ def _given(flags: dict[str, Any]) -> dict[str, Any]:
 
 def preprocess(events: Any, dataset_name: str, node_features: Any = None, **flags: Any) -> Path:
     """Make a dataset from a file's path, a DataFrame or PyG's TemporalData, and return its folder."""
-    folder, report = _preprocess(_given(flags) | {"dataset_name": dataset_name}, events, node_features)
+    folder, report = import_dataset(_given(flags) | {"dataset_name": dataset_name}, events, node_features)
     note(report)
     return folder
 

@@ -80,7 +80,7 @@ class LaterRows:
         table.bad.check()
         return Queries(sources, destinations, time)
 
-    def events(self, rows: Any, features: Any, reading: Reading) -> NewEvents:
+    def events(self, rows: Any, features: Any, reading: Reading, skip_bad_rows: bool = False) -> NewEvents:
         """An imported dataset's feature columns are read from the rows; any other's come as the array `features`."""
         if isinstance(rows, list | tuple | pd.DataFrame) and not len(rows):
             return NewEvents([], [], np.zeros(0), np.zeros((0, 0), np.float32))
@@ -99,8 +99,11 @@ class LaterRows:
             encoded = encode_features(self._features, values, np.arange(len(time)))
         else:
             encoded = self._given_features(features, len(time)).numpy()
-        table.bad.check("Nothing was added.")
-        return NewEvents(sources, destinations, time, encoded)
+        if not skip_bad_rows:
+            table.bad.check("Nothing was added.")
+        kept, skipped = np.flatnonzero(table.good), sum(table.bad.counts.values())
+        sources, destinations = ([end[row] for row in kept] for end in (sources, destinations))
+        return NewEvents(sources, destinations, time[kept], encoded[kept], skipped)
 
     def _decimal_of(self, reading: Reading) -> str:
         return self._decimal if reading.decimal == "auto" else reading.decimal

@@ -19,15 +19,13 @@ from utils.data.datasets import DESCRIPTION_FILE, processed_files, read_dataset,
 from utils.data.download import BENCHMARKS, BIPARTITE, fetch_benchmark
 from utils.errors import DiffDyGError
 from utils.files import check_name, data_folder, staged_folder
-from utils.settings import build, check_known
 
 _FOR_ANY_ORIGIN = {"dataset_name", "data_dir", "raw_dir", "overwrite", "val_ratio", "test_ratio"}
 
 
-def preprocess(flags: dict[str, Any], rows: Any = None, node_rows: Any = None) -> tuple[Path, str]:
+def preprocess(reading: Reading, importing: Importing, rows: Any = None, node_rows: Any = None) -> tuple[Path, str]:
     """The new folder and a report. From Python, `rows` and `node_rows` stand for --input and --node_features."""
-    check_known(flags, Reading, Importing)
-    reading, options = build(Reading, flags), build(Importing, flags)
+    options = importing
     rows = reading.input or None if rows is None else rows
     name = options.dataset_name or (Path(rows).name.split(".")[0] if isinstance(rows, str | Path) else "")
     if not name:
@@ -40,7 +38,7 @@ def preprocess(flags: dict[str, Any], rows: Any = None, node_rows: Any = None) -
         _check_replaceable(folder, name, options)
         with staged_folder(folder) as staging:
             if rows is None:
-                _from_known_layout(name, staging, options, flags.keys() - _FOR_ANY_ORIGIN, remarks)
+                _from_known_layout(name, staging, options, _changed(reading, options) - _FOR_ANY_ORIGIN, remarks)
             else:
                 if is_temporal_data(rows):
                     rows = temporal_data_frame(rows)
@@ -51,6 +49,10 @@ def preprocess(flags: dict[str, Any], rows: Any = None, node_rows: Any = None) -
             # Reading it back proves that the files load.
             table = summarise(read_dataset(staging, name), options.val_ratio, options.test_ratio, staging)
     return folder, "\n".join([*remarks, table, f"Wrote {folder}; activity.png there plots the events over time."])
+
+
+def _changed(*groups: Reading | Importing) -> set[str]:
+    return {f.name for group in groups for f in dataclasses.fields(group) if getattr(group, f.name) != f.default}
 
 
 def _check_replaceable(folder: Path, name: str, options: Importing) -> None:

@@ -1,6 +1,7 @@
 """Times as numbers of any unit or as dates, and the clock that turns them into a dataset's own times."""
 
 import contextlib
+import re
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -21,6 +22,7 @@ _ZONED = r":\d\d(\.\d+)? ?([zZ]|[-+]\d\d(:?\d\d)?)$"
 _HAS_YEAR = r"^\d{4}[-/.]\d|^\d{8}(T|\d{6})?|[A-Za-z]{3}.*\b\d{4}\b|^\d{1,2}[- ][A-Za-z]{3,9}[- ]\d\d\b"
 _RANGE = pd.Timestamp("1678-01-01", tz="UTC"), pd.Timestamp("2262-01-01", tz="UTC")
 _NOT_A_TIME = np.iinfo(np.int64).min
+_SECONDS = {"d": 86400, "h": 3600, "min": 60, "s": 1}
 Place = Callable[[int], str]
 
 
@@ -69,6 +71,18 @@ class Clock:
             return str(moment.isoformat()).replace("+00:00", "Z")
         whole = isinstance(self.origin, int) and float(time).is_integer()
         return str(int(self.origin) + int(time)) if whole else repr(float(self.origin + time))
+
+    def duration(self, text: str) -> float:
+        """A length of time on the dataset's clock, from "7d", "12h", "30min" or a number in the user's unit."""
+        typed = re.fullmatch(r"(\d+\.?\d*(?:e[-+]?\d+)?) *([a-z]*)", text.strip().lower())
+        if not typed or typed[2] not in ("", *_SECONDS):
+            raise DiffDyGError(f"{text!r} is not a length of time. Write a number, or one like 7d, 12h or 30min.")
+        return float(typed[1]) * _SECONDS.get(typed[2], 1)
+
+    def show_duration(self, duration: float) -> str:
+        """A length of time as the user would write it."""
+        unit = next((unit for unit, seconds in _SECONDS.items() if duration >= seconds), "s")
+        return f"{duration / _SECONDS[unit]:.4g}{unit}" if self.dates else f"{duration:.6g}"
 
     @property
     def kind(self) -> str:
