@@ -26,6 +26,7 @@ SMALL = {
     "position_feat_dim": 6, "num_walk_heads": 2, "time_gap": 7, "attention_dim": 5, "feed_forward_dim": 16,
     "memory_dim": 16, "block_size": 2, "segment_size": 4, "num_state_vectors": 3, "num_hops": 2,
     "num_second_hop_neighbors": 2, "rp_time_decay_weight": 0.01, "num_partners": 3, "num_trees": 20,
+    "max_passes": 2, "max_train_queries": 1000,
 }  # fmt: skip
 
 
