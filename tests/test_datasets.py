@@ -5,10 +5,14 @@ import http.server
 import io
 import json
 import struct
+import sys
 import threading
+import time
+import tracemalloc
 import zipfile
 import zlib
 from pathlib import Path
+from unittest import mock
 
 import inflate64
 import numpy as np
@@ -17,12 +21,16 @@ import torch
 from helpers import make_dataset, random_events, save_dataset
 
 from utils.data import datasets, download
+from utils.data.archives import unpack
 from utils.data.catalog import load_dataset
 from utils.data.events import pair_key
 from utils.data.synthetic import synthetic_dataset
 from utils.errors import DiffDyGError
+from utils.version import VERSION
 
 DATASET = make_dataset(random_events(start=1.7e12 + 0.25), name="reddit")
+RECORD, FILE = "/api/records/7213796", "/records/7213796/files/reddit.zip?download=1"
+CUT = 100_000
 
 
 def load(name="reddit"):
@@ -78,26 +86,51 @@ def archive(members):
 
 
 @pytest.fixture
-def reddit_zip():
-    files = {f"reddit/{file.name}": file.read_bytes() for file in save_dataset(DATASET, "origin").iterdir()}
-    return archive({"__MACOSX/reddit/._ml_reddit.csv": b"junk", "../outside.txt": b"junk", **files})
+def reddit_files():
+    return {f"reddit/{file.name}": file.read_bytes() for file in save_dataset(DATASET, "origin").iterdir()}
+
+
+@pytest.fixture
+def reddit_zip(reddit_files):
+    raw = np.random.default_rng(0).bytes(2 * CUT)
+    extra = {"__MACOSX/reddit/._ml_reddit.csv": b"junk", "../outside.txt": b"junk", "reddit/reddit.csv": raw}
+    return archive(extra | reddit_files)
 
 
 @pytest.fixture
 def server(monkeypatch, reddit_zip):
     class Handler(http.server.BaseHTTPRequestHandler):
-        content, sent, requests = reddit_zip, None, 0
+        content = published = reddit_zip
+        cut_at, honours_ranges = None, True
+        refusals, requests = {}, []  # noqa: RUF012
 
         def do_GET(self):
-            Handler.requests += 1
-            listing = {"files": [{"key": "reddit.zip", "checksum": f"md5:{hashlib.md5(reddit_zip).hexdigest()}"}]}
-            is_listing = self.path == "/api/records/7213796"
-            known = is_listing or self.path.endswith(("/records/7213796/files/reddit.zip?download=1", "/myket.csv"))
-            body = json.dumps(listing).encode() if is_listing else self.content
-            self.send_response(200 if known else 404)
-            self.send_header("Content-Length", str(len(body)))
+            self.requests.append(self.headers)
+            if self.refusals.get(self.path):
+                self.answer(*self.refusals[self.path].pop(0))
+            elif self.path == RECORD:
+                files = [{"key": "reddit.zip", "checksum": f"md5:{hashlib.md5(self.published).hexdigest()}"}]
+                self.answer(200, {}, json.dumps({"files": files}).encode())
+            elif not self.path.endswith((FILE, "/myket.csv")):
+                self.answer(404, {})
+            elif self.honours_ranges and self.headers["Range"]:
+                start, size = int(self.headers["Range"].removeprefix("bytes=").removesuffix("-")), len(self.content)
+                if start < size:
+                    self.answer(206, {"Content-Range": f"bytes {start}-{size - 1}/{size}"}, self.content[start:])
+                else:
+                    self.answer(416, {"Content-Range": f"bytes */{size}"})
+            else:
+                self.answer(200, {}, self.content)
+
+        def answer(self, status, headers, body=b""):
+            self.send_response(status)
+            for name, value in {"Content-Length": len(body), **headers}.items():
+                self.send_header(name, value)
             self.end_headers()
-            self.wfile.write(body if is_listing else body[: self.sent])
+            self.wfile.write(body[: self.cut_at])
+
+        def log_message(self, *_):
+            pass
 
     with http.server.HTTPServer(("127.0.0.1", 0), Handler) as running:
         threading.Thread(target=running.serve_forever, kwargs={"poll_interval": 0.01}).start()
@@ -106,11 +139,26 @@ def server(monkeypatch, reddit_zip):
         running.shutdown()
 
 
-def test_a_missing_benchmark_is_downloaded_once(server, reddit_zip):
+@pytest.fixture
+def waits(monkeypatch):
+    """The seconds that would have been slept."""
+    seconds = []
+    monkeypatch.setattr(time, "sleep", seconds.append)
+    return seconds
+
+
+def left_in_data():
+    return [path.name for path in Path("data").iterdir() if path.suffix != ".lock"]
+
+
+def test_a_missing_benchmark_is_downloaded_once_in_our_name(server, reddit_zip):
     with pytest.raises(NotImplementedError):
         zipfile.ZipFile(io.BytesIO(reddit_zip)).read("reddit/ml_reddit.csv")
     assert load().fingerprint == load().fingerprint == DATASET.fingerprint
-    assert server.requests == 2
+    assert [(request["User-Agent"], request["Accept-Encoding"]) for request in server.requests] == [
+        (f"diffdyg/{VERSION}", "identity")
+    ] * 2
+    assert left_in_data() == ["reddit"]
     assert sorted(path.name for path in Path("data/reddit").iterdir()) == [
         "ml_reddit.csv",
         "ml_reddit.npy",
@@ -119,26 +167,116 @@ def test_a_missing_benchmark_is_downloaded_once(server, reddit_zip):
     assert not list(Path().rglob("outside.txt"))
 
 
-def test_a_bad_download_leaves_nothing_and_can_be_retried(server, reddit_zip):
-    for content, sent, message in ((reddit_zip, 900, "was cut off"), (reddit_zip[:-1] + b"x", None, "its checksum")):
-        server.content, server.sent = content, sent
-        with pytest.raises(DiffDyGError, match=message):
-            load()
-        assert [path for path in Path("data").iterdir() if path.suffix != ".lock"] == []
+def test_a_terminal_shows_the_progress_of_both_steps(server, monkeypatch, capsys):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    load()
+    shown = capsys.readouterr().err
+    assert "Downloading: 100%" in shown
+    assert "Unpacking: 100%" in shown
+
+
+def test_a_busy_server_is_asked_again_when_it_says(server, waits, capsys):
+    server.refusals[RECORD] = [(504, {}), (502, {}), (429, {"Retry-After": 7})]
+    server.refusals[FILE] = [(429, {"Retry-After": 60}), (503, {"Retry-After": 5})]
+    assert load().fingerprint == DATASET.fingerprint
+    assert waits == [2, 7, 60, 5]
+    assert "The server answered 429. Asking again in 60 s." in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("answers", "cause", "asked"),
+    [
+        ([(503, {})] * 20, "503 Server Error", 7),
+        ([(403, {})] * 20, "403 Client Error", 1),
+        ([(200, {}, b"<html>")], "not the expected one", 1),
+        ([(200, {}, b"[]")], "not the expected one", 1),
+        ([(200, {}, b'{"files": []}')], "not the expected one .'reddit.zip'", 1),
+    ],
+)
+def test_a_refusal_or_a_strange_answer_is_named(server, waits, answers, cause, asked):
+    server.refusals[RECORD] = list(answers)
+    with pytest.raises(DiffDyGError, match=cause):
+        load()
+    assert len(server.requests) == asked
+
+
+@pytest.mark.parametrize("meanwhile", ["nothing", "ranges are ignored", "the file changed", "the file shrank"])
+def test_a_cut_download_is_continued(server, reddit_files, meanwhile):
+    server.cut_at = CUT
+    with pytest.raises(DiffDyGError, match=r"was cut off.*continues from there"):
+        load()
+    assert left_in_data() == ["reddit.zip.partial"]
+    kept = Path("data/reddit.zip.partial").stat().st_size
+    assert 0 < kept <= CUT
+
+    server.cut_at, server.honours_ranges, server.requests = None, meanwhile != "ranges are ignored", []
+    replaced = meanwhile.startswith("the file")
+    if replaced:
+        raw = np.random.default_rng(1).bytes(2 * CUT if meanwhile == "the file changed" else 1)
+        server.content = server.published = archive({"reddit/reddit.csv": raw, **reddit_files})
+    assert load().fingerprint == DATASET.fingerprint
+    assert [request["Range"] for request in server.requests] == [None, f"bytes={kept}-"] + [None, None] * replaced
+    assert left_in_data() == ["reddit"]
+
+
+def test_a_failure_while_unpacking_keeps_the_download(server, reddit_zip):
+    with mock.patch.object(download, "unpack", side_effect=KeyboardInterrupt), pytest.raises(KeyboardInterrupt):
+        load()
+    assert load().fingerprint == DATASET.fingerprint
+    assert [request["Range"] for request in server.requests[2:]] == [None, f"bytes={len(reddit_zip)}-"]
+
+
+def test_a_wrong_download_leaves_nothing_and_can_be_retried(server, reddit_zip):
+    server.content = reddit_zip[:-1] + b"x"
+    with pytest.raises(DiffDyGError, match="its checksum"):
+        load()
+    assert left_in_data() == []
     server.content = reddit_zip
     assert load().fingerprint == DATASET.fingerprint
 
 
-def test_offline_the_error_names_the_file_and_its_place(reddit_zip):
+def test_offline_the_error_names_the_file_and_its_place(reddit_zip, waits):
     with pytest.raises(
         DiffDyGError, match=r"cannot be reached.*files/reddit.zip\?download=1 and save it as data/reddit.zip"
     ):
         load()
-    Path("data/reddit.zip").write_bytes(reddit_zip[:2000])
-    with pytest.raises(DiffDyGError, match="damaged or incomplete"):
-        load()
+    assert waits == []
+    for content, message in ((reddit_zip[:2000], "damaged or incomplete"), (archive({"a": b"a"}), "not hold ml_")):
+        Path("data/reddit.zip").write_bytes(content)
+        with pytest.raises(DiffDyGError, match=message):
+            load()
     Path("data/reddit.zip").write_bytes(reddit_zip)
     assert load().fingerprint == DATASET.fingerprint
+    assert Path("data/reddit.zip").read_bytes() == reddit_zip
+
+
+def plain_archive(members):
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED) as opened:
+        for name, member in members.items():
+            opened.writestr(name, member)
+    return content.getvalue()
+
+
+@pytest.mark.parametrize("pack", [archive, plain_archive])
+def test_a_changed_byte_in_a_member_is_noticed(pack):
+    packed = pack({"a": np.random.default_rng(0).bytes(5000)})
+    for place in (31, 2500):  # in the first block's header, and in bytes that only the CRC covers
+        Path("a.zip").write_bytes(packed[:place] + bytes([packed[place] ^ 0b110]) + packed[place + 1 :])
+        with pytest.raises(DiffDyGError, match="damaged or incomplete"):
+            unpack(Path("a.zip"), [Path("a")])
+
+
+@pytest.mark.parametrize("pack", [archive, plain_archive])
+def test_a_member_is_never_held_in_memory(pack):
+    content = np.random.default_rng(0).bytes(2**23)
+    Path("a.zip").write_bytes(pack({"a": content}))
+    tracemalloc.start()
+    unpack(Path("a.zip"), [Path("a")])
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert Path("a").read_bytes() == content
+    assert peak < len(content) * 0.75
 
 
 def test_with_a_read_only_data_folder_downloads_go_beside_the_outputs(server):

@@ -2,15 +2,16 @@
 
 import hashlib
 import os
-import sys
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 import numpy as np
 from filelock import FileLock
 
+from utils.data.archives import unpack
 from utils.data.datasets import processed_files, read_dyglib_raw, write_dataset
 from utils.errors import DiffDyGError
 from utils.files import staged_folder
+from utils.progress import note
 
 BIPARTITE = ("wikipedia", "reddit", "mooc", "lastfm", "myket")
 BENCHMARKS = (
@@ -21,7 +22,6 @@ _RECORD = "7213796"
 _MYKET_PATH = "yule-BUAA/DyGLib/3aacc36b94b8d2d8293d70a74fdf6d39089b4163/DG_data/myket/myket.csv"
 # No checksum is published for myket. This is the file's Git object id in that commit.
 MYKET_BLOB_ID = "1d71af9b12da24e1444a9351153765533c2b65ed"
-_TIMEOUT_SECONDS = 30
 
 
 def download_benchmark(name: str, data_dir: Path) -> None:
@@ -35,67 +35,60 @@ def download_benchmark(name: str, data_dir: Path) -> None:
 def fetch_benchmark(name: str, folder: Path) -> None:
     """Write the three files, from a download that the user has put beside the folder or else from the network."""
     by_hand = folder.with_name(f"{name}.csv" if name == "myket" else f"{name}.zip")
-    file = by_hand if by_hand.exists() else _fetch(name, folder / by_hand.name, by_hand)
+    # Beside the folder, which is deleted after a failure, so that the next command can continue it.
+    partial = folder.with_name(f"{by_hand.name}.partial")
+    file = by_hand if by_hand.exists() else _download(name, partial, by_hand)
+    note(f"Unpacking {name}")
     if name == "myket":
         events, labels, features = read_dyglib_raw(file, bipartite=True)
         write_dataset(folder, name, events, labels, np.zeros((int(events.dst.max()), 1)), features)
     else:
-        _unpack(file, processed_files(folder, name))
-    (folder / by_hand.name).unlink(missing_ok=True)
+        unpack(file, processed_files(folder, name))
+    partial.unlink(missing_ok=True)
 
 
-def _fetch(name: str, target: Path, by_hand: Path) -> Path:
-    import pooch
+def _download(name: str, partial: Path, by_hand: Path) -> Path:
     import requests
+
+    from utils.data.transfer import complete_file, get_json, open_session
 
     mirror = os.environ.get("DIFFDYG_MIRROR", "").rstrip("/")
     zenodo = mirror or "https://zenodo.org"
     url = f"{zenodo}/records/{_RECORD}/files/{name}.zip?download=1"
     if name == "myket":
         url = f"{mirror or 'https://raw.githubusercontent.com'}/{_MYKET_PATH}"
-    print(f"Downloading {url}", file=sys.stderr)
-    pooch.get_logger().setLevel("ERROR")
+    advice = f"Try again, or get {url} and save it as {by_hand}."
+    continued = partial.exists()
+    note(f"{'Continuing the download of' if continued else 'Downloading'} {url}")
     try:
-        checksum = None
-        if name != "myket":
-            record = requests.get(f"{zenodo}/api/records/{_RECORD}", timeout=_TIMEOUT_SECONDS)
-            record.raise_for_status()
-            checksum = {file["key"]: file["checksum"] for file in record.json()["files"]}[target.name]
-        downloader = pooch.HTTPDownloader(progressbar=sys.stderr.isatty(), chunk_size=2**16, timeout=_TIMEOUT_SECONDS)
-        pooch.retrieve(url, checksum, fname=target.name, path=target.parent, downloader=downloader)
-        if name == "myket":
-            content = target.read_bytes()
-            if hashlib.sha1(b"blob %d\0" % len(content) + content).hexdigest() != MYKET_BLOB_ID:
-                raise ValueError("hash mismatch")
-    except (requests.RequestException, ValueError, KeyError) as error:
-        if isinstance(error, requests.exceptions.ChunkedEncodingError):
-            cause = "the download was cut off"
-        elif isinstance(error, requests.HTTPError | requests.JSONDecodeError | KeyError):
+        with open_session() as session:
+            expected = f"git:{MYKET_BLOB_ID}"
+            if name != "myket":
+                record = get_json(session, f"{zenodo}/api/records/{_RECORD}")
+                expected = {file["key"]: file["checksum"] for file in record["files"]}[by_hand.name]
+            complete_file(session, url, partial)
+    except (requests.RequestException, KeyError, TypeError) as error:
+        if isinstance(error, requests.HTTPError | requests.JSONDecodeError | KeyError | TypeError):
             cause = f"the server's answer was not the expected one ({error})"
-        elif isinstance(error, requests.RequestException):
-            cause = "the server cannot be reached"
+        elif isinstance(error, requests.exceptions.ChunkedEncodingError):
+            cause = "the download was cut off"
+        elif isinstance(error, requests.exceptions.SSLError):
+            cause = f"no secure connection could be made ({error})"
         else:
-            cause = "the file does not match its checksum"
-        raise DiffDyGError(
-            f"Could not download {name}: {cause}. Try again, or get {url} and save it as {by_hand}."
-        ) from error
-    return target
+            cause = "the server cannot be reached"
+        kept = " What has arrived is kept, and the next try continues from there." if partial.exists() else ""
+        raise DiffDyGError(f"Could not download {name}: {cause}.{kept} {advice}") from error
+    if _checksum(name, partial) == expected:
+        return partial
+    partial.unlink()
+    if continued:  # the part that was kept may be of another version of the file
+        return _download(name, partial, by_hand)
+    raise DiffDyGError(f"Could not download {name}: the file does not match its checksum. {advice}")
 
 
-def _unpack(archive: Path, wanted: tuple[Path, ...]) -> None:
-    # reddit.zip uses Deflate64, which the standard zipfile module cannot read.
-    from stream_unzip import UnzipError, stream_unzip
-
-    targets = {path.name: path for path in wanted}
-    try:
-        with archive.open("rb") as file:
-            for member, _, chunks in stream_unzip(iter(lambda: file.read(2**16), b"")):
-                # Only our own three paths are ever written, whatever the archive calls its members.
-                target = targets.pop(PurePosixPath(member.decode(errors="replace")).name, os.devnull)
-                with open(target, "wb") as output:
-                    output.writelines(chunks)
-                if not targets:
-                    return
-    except UnzipError as error:
-        raise DiffDyGError(f"{archive} is damaged or incomplete ({type(error).__name__}). Get it again.") from error
-    raise DiffDyGError(f"{archive} does not hold {', '.join(targets)}.")
+def _checksum(name: str, file: Path) -> str:
+    with file.open("rb") as content:
+        if name != "myket":
+            return f"md5:{hashlib.file_digest(content, 'md5').hexdigest()}"
+        git_object = hashlib.sha1(b"blob %d\0" % file.stat().st_size)
+        return f"git:{hashlib.file_digest(content, lambda: git_object).hexdigest()}"
