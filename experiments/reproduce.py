@@ -58,7 +58,8 @@ def reproduce(flags: Flags) -> tuple[str, int]:
     if not options.report:
         missing = _load_datasets(exhibits, store, selection)
         jobs = [job for job in plan(exhibits, flags, seeds, store) if job.dataset not in missing]
-        failures = len(missing) + _run(jobs, options, selection)
+        gpu = selection.gpu if "gpu" in flags else None
+        failures = len(missing) + _run(jobs, options, selection, gpu)
         fingerprints, store = store.fingerprints, Store(folder, flags)
         store.fingerprints = fingerprints
     typed_seeds = seeds if flags.keys() & {"seed", "num_runs"} else None
@@ -79,10 +80,10 @@ def _load_datasets(exhibits: Sequence[Exhibit], store: Store, selection: Selecti
     return missing
 
 
-def _run(jobs: Sequence[Job], options: Reproduction, selection: Selection) -> int:
+def _run(jobs: Sequence[Job], options: Reproduction, selection: Selection, gpu: int | None) -> int:
     if not jobs:
         return 0
-    arguments = jobs, selection.output_folder / "logs" / "reproduce", options.workers, selection.gpu >= 0
+    arguments = jobs, selection.output_folder / "logs" / "reproduce", options.workers, gpu
     note(f"{len(jobs)} jobs to run. Their output goes to {arguments[1]}.")
     started, failures = time.monotonic(), 0
     for done, (job, failure) in enumerate(

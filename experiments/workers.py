@@ -2,24 +2,31 @@
 
 import logging
 import os
+import platform
 import queue
 import subprocess
 import sys
+import tempfile
 import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
+from typing import Any
 
+import joblib
 import torch
 
 from experiments.plan import Job, launcher
 from training.experiment import digest
 from utils.errors import DiffDyGError
+from utils.progress import note
 
 Outcome = tuple[Job, str]  # the reason for a failure, or nothing
 _TRIES = 3
 # One small model leaves a GPU idle between its kernels. On the CPU, single-threaded runs get the most done.
-_RUNS_PER_GPU, _BYTES_PER_CPU_RUN = 2, 3 * 2**30
+_RUNS_PER_GPU, _BYTES_PER_RUN = 2, 3 * 2**30
+_NO_GPU = "-1"  # Windows takes an empty variable for an unset one
+_CONTAINER_MEMORY_FILES = Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 def run_commands(commands: list[list[str]], folder: str, log: str, tries: int, environment: dict[str, str]) -> str:
@@ -43,14 +50,40 @@ def _arguments(job: Job, log_dir: Path) -> tuple[list[list[str]], str, str, int]
     return commands, os.getcwd(), str(log_dir.resolve() / f"{digest(job.commands)}.log"), _TRIES
 
 
-def run_locally(jobs: Sequence[Job], log_dir: Path, workers: int, use_gpus: bool) -> Iterator[Outcome]:
-    cores, gpus = os.cpu_count() or 1, torch.cuda.device_count() * use_gpus
-    if gpus:
-        visible = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(gpus)))).split(",")
-        places = visible * (workers or _RUNS_PER_GPU)
+def _allowed_cores() -> int:
+    cores = joblib.cpu_count()  # within a container's quota, and the cores that this process is bound to
+    return min(cores, int(os.environ.get("SLURM_CPUS_ON_NODE", cores)))
+
+
+def _allowed_memory() -> int:
+    """In bytes. psutil knows only the host's."""
+    import psutil
+
+    container = [file.read_text().strip() for file in _CONTAINER_MEMORY_FILES if file.exists()]
+    per_core = int(os.environ.get("SLURM_MEM_PER_CPU", 0))
+    slurm = int(os.environ.get("SLURM_MEM_PER_NODE", per_core * _allowed_cores())) * 2**20
+    limits = [psutil.virtual_memory().total, slurm, *(int(text) for text in container if text != "max")]
+    return min(limit for limit in limits if limit)  # Slurm's 0 means the whole node
+
+
+def _local_gpus(gpu: int | None) -> list[str]:
+    """As CUDA_VISIBLE_DEVICES names them."""
+    count = torch.cuda.device_count() if gpu != -1 and torch.cuda.is_available() else 0
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(count)))).split(",")[:count]
+    if gpu is None or gpu == -1:
+        return visible
+    if gpu >= count:
+        raise DiffDyGError(f"--gpu {gpu} does not exist: torch can use {count} GPUs here. --gpu -1 takes the CPU.")
+    return [visible[gpu]]
+
+
+def run_locally(jobs: Sequence[Job], log_dir: Path, workers: int, gpu: int | None) -> Iterator[Outcome]:
+    """On the one GPU that is named, on all of them for None, and on the CPU for -1."""
+    cores = _allowed_cores()
+    if gpus := _local_gpus(gpu):
+        places = gpus * (workers or _RUNS_PER_GPU)
     else:
-        memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-        places = [""] * (workers or max(min(cores, memory // _BYTES_PER_CPU_RUN), 1))
+        places = [_NO_GPU] * (workers or max(min(cores, _allowed_memory() // _BYTES_PER_RUN), 1))
     places, free, stopping = places[: len(jobs)], queue.SimpleQueue[str](), threading.Event()
     for place in places:
         free.put(place)
@@ -70,11 +103,12 @@ def run_locally(jobs: Sequence[Job], log_dir: Path, workers: int, use_gpus: bool
             stopping.set()
 
 
-def run_on_ray(jobs: Sequence[Job], log_dir: Path, workers: int, use_gpus: bool, address: str) -> Iterator[Outcome]:
+def run_on_ray(jobs: Sequence[Job], log_dir: Path, workers: int, gpu: int | None, address: str) -> Iterator[Outcome]:
+    """Ray chooses which GPU, so any number asks for one. None does if the cluster has one, or can start one."""
     try:
         import ray
     except ImportError as error:
-        raise DiffDyGError("--ray needs Ray: pip install ray") from error
+        raise DiffDyGError('--ray needs Ray: pip install "ray[client]"') from error
     # Sent by value, so that Ray's own workers need not import this project or torch.
     ray.cloudpickle.register_pickle_by_value(sys.modules[__name__])
     try:
@@ -82,17 +116,61 @@ def run_on_ray(jobs: Sequence[Job], log_dir: Path, workers: int, use_gpus: bool,
     except (ConnectionError, ValueError, RuntimeError) as error:
         raise DiffDyGError(f"Could not join a Ray cluster at {address}: {error}") from error
     try:
-        share = 1 / (workers or _RUNS_PER_GPU) if use_gpus and ray.cluster_resources().get("GPU") else 0
+        use_gpus = ray.get(ray.remote(num_cpus=0)(_cluster_offers_gpus).remote()) if gpu is None else gpu >= 0
+        share = 1 / (workers or _RUNS_PER_GPU) if use_gpus else 0
         environment = {name: value for name, value in os.environ.items() if name.startswith("DIFFDYG_")}
-        environment |= {} if share else {"CUDA_VISIBLE_DEVICES": ""}
-        task = ray.remote(num_cpus=1, num_gpus=share, max_retries=_TRIES)(run_commands)
-        waiting = {task.remote(*_arguments(job, log_dir), environment): job for job in jobs}
-        while waiting:
-            (done,), _ = ray.wait(list(waiting))
-            try:
-                failure = ray.get(done)
-            except ray.exceptions.RayError as error:
-                failure = f"Ray could not run it ({type(error).__name__})"
-            yield waiting.pop(done), failure
+        environment |= {} if share else {"CUDA_VISIBLE_DEVICES": _NO_GPU}
+        log_dir.mkdir(parents=True, exist_ok=True)
+        # A node may have folders of the same names on a disk of its own, but not this new file.
+        with tempfile.NamedTemporaryFile(dir=log_dir.resolve(), prefix="shared-disk-") as marker:
+            shared = [os.getcwd(), __file__, marker.name]
+            _check_nodes(shared, use_gpus)
+            gpu_part = f"{share:.2g} of a GPU" if share else "no GPU (--gpu 0 asks for one)"
+            note(f"Each job waits for a node with a core, {_BYTES_PER_RUN // 2**30} GiB of memory and {gpu_part}.")
+            # An autoscaler starts the nodes that waiting tasks ask for.
+            task = ray.remote(num_cpus=1, num_gpus=share, memory=_BYTES_PER_RUN, max_retries=_TRIES)(_run_on_node)
+            waiting = {task.remote(shared, *_arguments(job, log_dir), environment): job for job in jobs}
+            while waiting:
+                (done,), _ = ray.wait(list(waiting))
+                try:
+                    failure = ray.get(done)
+                except ray.exceptions.RayError as error:
+                    failure = f"Ray could not run it ({type(error).__name__})"
+                yield waiting.pop(done), failure
     finally:
         ray.shutdown()
+
+
+def _cluster_offers_gpus() -> bool:
+    """Run as a task, because a ray:// client cannot read the cluster's state."""
+    import ray
+
+    # Ray has no public call for what an autoscaler may start. It is None where the autoscaler does not report it.
+    at_most = ray._private.state.state.get_max_resources_from_cluster_config() or {}
+    return bool(ray.cluster_resources().get("GPU") or at_most.get("GPU"))
+
+
+def _check_nodes(shared: list[str], use_gpus: bool) -> None:
+    """Those that could be given a job. A head node without cores need not share the disk."""
+    import ray
+
+    needed = {"CPU", "GPU"} if use_gpus else {"CPU"}
+    checks = []
+    for node in ray.nodes():
+        if node["Alive"] and all(node["Resources"].get(name) for name in needed):
+            there = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(node["NodeID"], soft=True)
+            checks.append(ray.remote(num_cpus=0, scheduling_strategy=there)(_missing_disk).remote(shared))
+    for failure in ray.get(checks):
+        if failure:
+            raise DiffDyGError(failure)
+
+
+def _missing_disk(shared: list[str]) -> str:
+    for path in shared:
+        if not os.path.exists(path):
+            return f"The Ray node {platform.node()} cannot see {path}. Nodes must share this disk, at the same paths."
+    return ""
+
+
+def _run_on_node(shared: list[str], *arguments: Any) -> str:
+    return _missing_disk(shared) or run_commands(*arguments)  # the node may have joined after the others' check

@@ -1,6 +1,6 @@
 """Starts two Ray nodes, runs reproduce_paper.py on them, and kills one node in the middle of a run.
 
-test_reproduce.py runs this in network and process namespaces of its own, so Ray can reach and outlive nothing.
+test_workers.py runs this in network and process namespaces of its own, so Ray can reach and outlive nothing.
 """
 
 import fcntl
@@ -21,7 +21,7 @@ os.environ |= {"HOME": os.getcwd(), "RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_
 
 from ray.cluster_utils import Cluster  # noqa: E402
 
-sizes = {"num_cpus": 1, "object_store_memory": 80 * 2**20}
+sizes = {"num_cpus": 1, "memory": 3 * 2**30, "object_store_memory": 80 * 2**20}
 cluster = Cluster(initialize_head=True, head_node_args=sizes | {"include_dashboard": False})
 doomed = cluster.add_node(**sizes)
 command = subprocess.Popen([sys.executable, *sys.argv[1:], "--ray", cluster.address])

@@ -3,15 +3,13 @@ import html.parser
 import json
 import shlex
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import ROOT, arguments, make_dataset, random_events, run, save_dataset
+from helpers import ROOT, make_dataset, random_events, run, save_dataset
 
-from experiments import published, reproduce, workers
+from experiments import published, reproduce
 from experiments.cells import Cell, verdict
 from experiments.grid import choose_exhibits
 
@@ -164,44 +162,3 @@ def test_the_report_has_every_table_and_figure_and_dyglibs_own_files(in_this_pro
     Page().feed(page)
     assert [source[:22] for source in sources] == ["data:image/png;base64,"] * 4
     assert all(f"<h2>Table {number}. " in page for number in range(1, 18))
-
-
-def test_local_workers_carry_on_past_a_failure_and_a_missing_dataset(capsys):
-    dataset()
-    save_dataset(make_dataset(random_events(moments=1), name="instant"))
-    assert run("reproduce_paper", table=8, datasets="instant,reddit,made", workers=2) == 1
-    printed = capsys.readouterr().err
-    assert "Nothing is run on reddit" in printed
-    assert "on instant, seed 0: FAILED: Error: The validation split" in printed
-    assert cells(8)["made", "events"]["mean"] == "2000"
-
-
-def test_a_killed_process_is_started_again():
-    script = "import os, pathlib; mark = pathlib.Path('mark'); mark.exists() or (mark.touch(), os.kill(os.getpid(), 9))"
-    assert workers.run_commands([["-c", script]], ".", "log", 2, {}) == ""
-    Path("mark").unlink()
-    assert workers.run_commands([["-c", script]], ".", "log", 1, {}).startswith("stopped by signal 9")
-
-
-def test_a_two_node_ray_cluster_survives_the_loss_of_a_node():
-    isolated = ["unshare", "--map-root-user", "--net", "--pid", "--fork", "--kill-child", "--mount-proc"]
-    if not shutil.which("unshare") or subprocess.run([*isolated, "true"], check=False).returncode:
-        pytest.skip("needs Linux namespaces")
-    dataset()
-    save_dataset(make_dataset(random_events(moments=1), name="instant"))
-    flags = SMALL | {
-        "table": 6,
-        "models": "GraphMixer",
-        "datasets": "made,instant",
-        "num_runs": 2,
-        "num_epochs": 15,
-        "patience": 99,
-    }
-    command = [*isolated, sys.executable, ROOT / "tests/ray_cluster.py", ROOT / "reproduce_paper.py", *arguments(flags)]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=400, check=False)
-    assert (done.returncode, done.stderr.count(": done"), done.stderr.count(": FAILED")) == (1, 2, 2), done.stderr
-    assert sum(log.read_text().count("Resuming after epoch") for log in Path("logs/reproduce").iterdir()) == 1
-    assert cells(6)["GraphMixer", "made"]["seeds"] == "0 1"
-    assert [
-        len(json.loads(path.read_text())["epochs"]) for path in Path("saved_results/GraphMixer/made").glob("*/*.json")
-    ] == [15, 15]
