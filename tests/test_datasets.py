@@ -102,7 +102,7 @@ def server(monkeypatch, reddit_zip):
     class Handler(http.server.BaseHTTPRequestHandler):
         content = published = reddit_zip
         cut_at, honours_ranges = None, True
-        refusals, requests = {}, []  # noqa: RUF012
+        refusals, requests = {}, []
 
         def do_GET(self):
             self.requests.append(self.headers)
