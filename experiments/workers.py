@@ -116,7 +116,8 @@ def run_on_ray(jobs: Sequence[Job], log_dir: Path, workers: int, gpu: int | None
     except (ConnectionError, ValueError, RuntimeError) as error:
         raise DiffDyGError(f"Could not join a Ray cluster at {address}: {error}") from error
     try:
-        use_gpus = ray.get(ray.remote(num_cpus=0)(_cluster_offers_gpus).remote()) if gpu is None else gpu >= 0
+        offers_gpus = ray.remote(_cluster_offers_gpus).options(num_cpus=0)
+        use_gpus = ray.get(offers_gpus.remote()) if gpu is None else gpu >= 0
         share = 1 / (workers or _RUNS_PER_GPU) if use_gpus else 0
         environment = {name: value for name, value in os.environ.items() if name.startswith("DIFFDYG_")}
         environment |= {} if share else {"CUDA_VISIBLE_DEVICES": _NO_GPU}
@@ -159,7 +160,7 @@ def _check_nodes(shared: list[str], use_gpus: bool) -> None:
     for node in ray.nodes():
         if node["Alive"] and all(node["Resources"].get(name) for name in needed):
             there = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(node["NodeID"], soft=True)
-            checks.append(ray.remote(num_cpus=0, scheduling_strategy=there)(_missing_disk).remote(shared))
+            checks.append(ray.remote(_missing_disk).options(num_cpus=0, scheduling_strategy=there).remote(shared))
     for failure in ray.get(checks):
         if failure:
             raise DiffDyGError(failure)

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import threading
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
@@ -101,19 +102,22 @@ def cluster(monkeypatch):
     def add_node(name, shares_disk=True, **resources):
         cluster.nodes.append({"NodeID": name, "Alive": True, "Resources": resources, "shares_disk": shares_disk})
 
-    def remote(scheduling_strategy=None, **options):
-        def call(function, *arguments):
-            node = next((node for node in cluster.nodes if node["NodeID"] == scheduling_strategy), cluster.nodes[-1])
-            # A node with a disk of its own has the same folders, but not the files that were just written.
-            exists = os.path.exists if node["shares_disk"] else lambda path: "logs" not in Path(path).parts
-            with (
-                mock.patch("platform.node", return_value=node["NodeID"]),
-                mock.patch("os.path.exists", exists),
-                mock.patch.object(workers, "run_commands", lambda *_: cluster.started.append(options) or ""),
-            ):
-                return mock.Mock(result=function(*arguments))
+    def call(function, options, *arguments):
+        wanted = options.get("scheduling_strategy")
+        node = next((node for node in cluster.nodes if node["NodeID"] == wanted), cluster.nodes[-1])
+        # A node with a disk of its own has the same folders, but not the files that were just written.
+        exists = os.path.exists if node["shares_disk"] else lambda path: "logs" not in Path(path).parts
+        with (
+            mock.patch("platform.node", return_value=node["NodeID"]),
+            mock.patch("os.path.exists", exists),
+            mock.patch.object(workers, "run_commands", lambda *_: cluster.started.append(options) or ""),
+        ):
+            return mock.Mock(result=function(*arguments))
 
-        return lambda function: SimpleNamespace(remote=lambda *arguments: call(function, *arguments))
+    def remote(function=None, **options):
+        if function is None:
+            return partial(remote, **options)
+        return SimpleNamespace(remote=partial(call, function, options), options=partial(remote, function))
 
     ray.remote, cluster.add_node, cluster.ray = remote, add_node, ray
     ray.get = lambda tasks: [task.result for task in tasks] if isinstance(tasks, list) else tasks.result
