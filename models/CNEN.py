@@ -82,7 +82,7 @@ class CNEN(Stateful, PairEncoder):
         x = join_channels(channels)
         for layer in self.layers:
             x = layer(x)
-        return self.output.forward(x.mean(1)).chunk(2)
+        return self.output(x.mean(1)).chunk(2)
 
     def observe(self, past: TemporalGraph, events: Events) -> None:
         roots = torch.cat([events.src, events.dst])

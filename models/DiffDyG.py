@@ -12,14 +12,13 @@ from typing import Annotated
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from models.base import DataShape
 from models.flags import ChannelWidth, DropoutRate, NumHeads, NumLayers, NumNeighbors, TimeWidth
 from models.layers.attention import Attention
-from models.layers.basic import CountEncoder, FeatureLinear, Linear, join_channels, linear, sum_of_rows
+from models.layers.basic import CountEncoder, FeatureLinear, SwiGLU, join_channels
 from models.layers.dropout import Dropout
-from models.layers.rms_norm import unit_rms
+from models.layers.rms_norm import RMSNorm
 from models.layers.sequences import SequenceEncoder, co_occurrence
 from models.layers.time_encoding import TimeEncoder
 from models.registry import register
@@ -53,6 +52,7 @@ DEFAULTS = {"weight_decay": 1e-4, "patience": 5, "num_hops": {"wikipedia": 2, "u
 class Block(nn.Module):
     def __init__(self, config: DiffDyGConfig, width: int, depth: int) -> None:
         super().__init__()
+        self.attention_norm, self.feed_forward_norm = RMSNorm(width), RMSNorm(width)
         self.attention = Attention(
             width,
             config.num_heads,
@@ -63,16 +63,11 @@ class Block(nn.Module):
             rope=config.rope,
             bias=False,
         )
-        self.attention_gain, self.feed_forward_gain = (nn.Parameter(torch.ones(width)) for _ in range(2))  # RMSNorm's
-        self.gate, self.up = (nn.Linear(width, config.feed_forward_dim, bias=False) for _ in range(2))
-        self.down = Linear(config.feed_forward_dim, width, bias=False)
-        self.dropout = Dropout(config.dropout)
+        self.swiglu, self.dropout = SwiGLU(width, config.feed_forward_dim), Dropout(config.dropout)
 
     def forward(self, z: Tensor, layout: Layout) -> Tensor:
-        z = self.dropout(self.attention(unit_rms(z), layout, gain=self.attention_gain), residual=z)
-        y = unit_rms(z)
-        gate, up = (linear(y, layer.weight * self.feed_forward_gain) for layer in (self.gate, self.up))
-        return self.dropout.forward(self.down(F.silu(gate) * up), residual=z)
+        z = z + self.dropout(self.attention(self.attention_norm(z), layout))
+        return z + self.dropout(self.swiglu(self.feed_forward_norm(z)))
 
 
 @register("DiffDyG", DiffDyGConfig, defaults=DEFAULTS)
@@ -87,7 +82,10 @@ class DiffDyG(SequenceEncoder):
         self.register_buffer("hops", torch.arange(len(counts)).repeat_interleave(torch.tensor(counts)), False)
         self.floats_per_pair = 2 * sum(counts) * max(config.feed_forward_dim, self.width)
 
-        self.time_encoder, self.count_encoder = TimeEncoder(config.time_feat_dim), CountEncoder(d)
+        self.time_encoder, self.count_encoder = (
+            TimeEncoder(config.time_feat_dim),
+            CountEncoder(d, range(sum(counts) + 1)),
+        )
         self.node_channel, self.edge_channel = FeatureLinear(data.node_dim, d), FeatureLinear(data.edge_dim, d)
         self.time_channel, self.count_channel = nn.Linear(config.time_feat_dim, d), nn.Linear(d, d)
         self.hop_channel = nn.Linear(1, d) if config.spatial_encoding else None
@@ -103,29 +101,28 @@ class DiffDyG(SequenceEncoder):
         return slots
 
     def encode(self, past: TemporalGraph, slots: Neighbors, roots: Tensor, time: Tensor) -> tuple[Tensor, ...]:
-        own, shared = co_occurrence(slots.node)
-        # A sequence meets its partner only through the shared counts, so most sources are encoded once.
-        distinct = Distinct(roots, time, slots.edge, shared, exact=True)
-        slots, time, own, shared = slots.map(distinct.pick), *map(distinct.pick, (time, own, shared))
+        counts = co_occurrence(slots.node)
+        # A sequence meets its partner only through the counts, so most sources are encoded once: 9% of a step.
+        distinct = Distinct(roots, time, slots.edge, counts[..., 1], exact=True)
+        slots, time, counts = slots.map(distinct.pick), distinct.pick(time), distinct.pick(counts)
         layout = Layout.of(slots.valid)
-        z = self.tokens(past, layout, slots, time, own, shared)
+        z = self.tokens(past, layout, slots, time, counts)
         for block in self.blocks:
             z = block(z, layout)
-        return distinct.spread(self.output(layout.mean(z))).chunk(2)
+        embeddings = self.output(layout.mean(z))
+        return distinct.spread(embeddings).chunk(2)
 
-    def tokens(
-        self, past: TemporalGraph, layout: Layout, slots: Neighbors, time: Tensor, own: Tensor, shared: Tensor
-    ) -> Tensor:
-        node, edge, hop = map(layout.pack, (slots.node, slots.edge, self.hops.expand_as(slots.node)))
-        # The count channel is affine, so it can be applied to the table of counts before the two are added.
-        table = self.count_encoder.table(self.hops.shape[0])
-        table = F.linear(table, self.count_channel.weight, self.count_channel.bias / 2).float()
+    def tokens(self, past: TemporalGraph, layout: Layout, slots: Neighbors, time: Tensor, counts: Tensor) -> Tensor:
+        """One row for each slot that is not padding."""
+        nodes, edges = layout.pack(slots.node), layout.pack(slots.edge)
+        gaps = layout.pack(time[:, None] - slots.time)
         channels = [
-            self.node_channel(past.node_features[node]),
-            self.edge_channel(past.edge_features[edge]),
-            self.time_channel(self.time_encoder(layout.pack(time[:, None] - slots.time), mask=edge > 0)),
-            sum_of_rows(table, layout.pack(torch.stack([own, shared], -1))),
+            self.node_channel(past.node_features[nodes]),
+            self.edge_channel(past.edge_features[edges]),
+            self.time_channel(self.time_encoder(gaps, mask=edges > 0)),
+            self.count_channel(self.count_encoder(layout.pack(counts))),
         ]
         if self.hop_channel is not None:
-            channels.append(self.hop_channel(hop[:, None].float()))
+            hops = layout.pack(self.hops.expand_as(slots.node))
+            channels.append(self.hop_channel(hops[:, None].float()))
         return join_channels(channels)

@@ -128,4 +128,5 @@ class DiffDyGPlus(SequenceEncoder):
         z = layout.pack((tokens.unflatten(0, (2, -1)) + self.sides).flatten(0, 1))
         for block in self.blocks:
             z = block(z, layout)
-        return *self.output(self.dropout(layout.mean(z))).chunk(2), pair
+        z_u, z_v = self.output(self.dropout(layout.mean(z))).chunk(2)
+        return z_u, z_v, pair

@@ -6,7 +6,6 @@ to a batch's longest history would let a score depend on its batch-mates.
 
 from dataclasses import dataclass
 
-import torch
 from torch import Tensor, nn
 
 from models.base import DataShape
@@ -16,7 +15,7 @@ from models.layers.blocks import PreNormBlock
 from models.layers.sequences import AttentionView, PatchLinear, SequenceEncoder, by_pair, co_occurrence, pad_to_patches
 from models.layers.time_encoding import TimeEncoder
 from models.registry import register
-from utils.device.skipping import Distinct, Layout
+from utils.device.skipping import Layout
 from utils.sampling.neighborhoods import rooted_history
 from utils.sampling.temporal_graph import Neighbors, TemporalGraph
 
@@ -49,7 +48,10 @@ class DyGFormer(SequenceEncoder):
         super().__init__(config, data)
         channel, patch, length = config.channel_embedding_dim, config.patch_size, config.max_input_sequence_length
         self.floats_per_pair = 2 * length * max(16 * channel // patch, config.time_feat_dim)
-        self.time_encoder, self.count_encoder = TimeEncoder(config.time_feat_dim), CountEncoder(channel)
+        self.time_encoder, self.count_encoder = (
+            TimeEncoder(config.time_feat_dim),
+            CountEncoder(channel, range(length + 1)),
+        )
         self.node_channel, self.edge_channel, self.time_channel, self.count_channel = (
             PatchLinear(patch, [width], channel)
             for width in (data.node_dim, data.edge_dim, config.time_feat_dim, channel)
@@ -65,22 +67,19 @@ class DyGFormer(SequenceEncoder):
         return pad_to_patches(slots, self.config.patch_size)
 
     def encode(self, past: TemporalGraph, slots: Neighbors, roots: Tensor, time: Tensor) -> tuple[Tensor, ...]:
-        distinct = Distinct(roots, time, slots.edge)
-        own = slots.map(distinct.pick)
         channels = [
-            self.node_channel(past.node_features[own.node]),
-            self.edge_channel(past.edge_features[own.edge]),
-            self.time_channel(self.time_encoder(distinct.pick(time)[:, None] - own.time, own.valid)),
+            self.node_channel(past.node_features[slots.node]),
+            self.edge_channel(past.edge_features[slots.edge]),
+            self.time_channel(self.time_encoder(time[:, None] - slots.time, slots.valid)),
+            self.count_channel(self.count_encoder(co_occurrence(slots.node))),
         ]
-        code = self.count_encoder.add_up(torch.stack(co_occurrence(slots.node), -1), slots.node.shape[1])
-        x = join_channels([distinct.spread(join_channels(channels)), self.count_channel(code)])
-
-        x = by_pair(x).flatten(1, 2)
-        layout = Layout(x.shape[0], x.shape[1])
-        x = layout.pack(x)
+        joint = by_pair(join_channels(channels)).flatten(1, 2)  # the source's patches, then the destination's
+        layout = Layout(joint.shape[0], joint.shape[1])
+        z = layout.pack(joint)
         for block in self.blocks:
-            x = block(x, layout)
-        return self.output.forward(layout.unpack(x).unflatten(1, (2, -1)).mean(2)).unbind(1)
+            z = block(z, layout)
+        by_end = layout.unpack(z).unflatten(1, (2, -1))
+        return self.output(by_end.mean(2)).unbind(1)
 
     def attention(self, past: TemporalGraph, slots: Neighbors, roots: Tensor, time: Tensor) -> AttentionView:
         maps = self._last_maps(past, slots, roots, time).map(lambda joint: joint[:, None])

@@ -9,7 +9,7 @@ from torch.nn import functional as F
 from models.base import DataShape, NodeEncoder
 from models.flags import DropoutRate, NeighborStrategy, NumLayers, NumNeighbors, TimeScaling, TimeWidth
 from models.layers.basic import FeatureLinear
-from models.layers.blocks import MixerStack
+from models.layers.blocks import pooled_mixer
 from models.layers.time_encoding import TimeEncoder
 from models.registry import register
 from utils.sampling.temporal_graph import Neighbors, TemporalGraph
@@ -45,7 +45,7 @@ class GraphMixer(NodeEncoder):
         self.floats_per_pair = 6 * config.num_neighbors * width
         self.time_encoder = TimeEncoder(config.time_feat_dim, trainable=False)
         self.projection = FeatureLinear([data.edge_dim, config.time_feat_dim], width)
-        self.blocks = MixerStack(config.num_layers, config.num_neighbors, width, config.dropout)
+        self.blocks = pooled_mixer(config.num_layers, config.num_neighbors, width, config.dropout)
         self.output = FeatureLinear([width, data.node_dim], width)
 
     def _sample(self, past: TemporalGraph, nodes: Tensor, time: Tensor, count: int, hop: int) -> Neighbors:
@@ -54,12 +54,11 @@ class GraphMixer(NodeEncoder):
 
     def embed_nodes(self, past: TemporalGraph, nodes: Tensor, time: Tensor) -> Tensor:
         slots = self._sample(past, nodes, time, self.config.num_neighbors, hop=0)
-        rows = self.projection(
-            past.edge_features[slots.edge], self.time_encoder(time[:, None] - slots.time, slots.valid)
-        )
+        timing = self.time_encoder(time[:, None] - slots.time, slots.valid)
+        links = self.blocks(self.projection(past.edge_features[slots.edge], timing))
         features = past.node_features[nodes]
         if features.shape[1]:
             wide = self._sample(past, nodes, time, self.config.time_gap, hop=1)
             total = F.embedding_bag(wide.node, past.node_features, mode="sum", padding_idx=0)
             features = features + total / (wide.valid.sum(1, keepdim=True).clamp(min=1) * self.config.time_gap)
-        return self.output.forward(self.blocks.mean_token(rows), features)
+        return self.output(links, features)

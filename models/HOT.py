@@ -15,7 +15,7 @@ from models.base import DataShape
 from models.DyGFormer import PATCH_SIZES
 from models.flags import ChannelWidth, NumHeads, NumLayers, PatchSize, TimeWidth
 from models.layers.attention import AttentionMaps
-from models.layers.basic import CountEncoder, join_channels, sum_of_rows
+from models.layers.basic import CountEncoder, join_channels
 from models.layers.block_recurrent import BlockRecurrentTransformer
 from models.layers.sequences import AttentionView, PatchLinear, SequenceEncoder, co_occurrence, pad_to_patches
 from models.layers.time_encoding import PairedTimeEncoder
@@ -53,7 +53,8 @@ class HOT(SequenceEncoder):
         slots = 1 + config.max_input_sequence_length * (1 + config.num2hop)
         self.floats_per_pair = slots * max(20 * channel // patch, 2 * config.time_feat_dim)
         self.time_encoder = PairedTimeEncoder(config.time_feat_dim)
-        self.src_counts, self.dst_counts = CountEncoder(channel), CountEncoder(channel)
+        counts = range(slots + 1)
+        self.src_counts, self.dst_counts = CountEncoder(channel, counts), CountEncoder(channel, counts)
         self.node_channel, self.edge_channel, self.time_channel, self.count_channel = (
             PatchLinear(patch, widths, channel)
             for widths in ([data.node_dim, 2], [data.edge_dim], [config.time_feat_dim], [channel])
@@ -77,21 +78,20 @@ class HOT(SequenceEncoder):
 
     def _tokens(self, past: TemporalGraph, slots: Neighbors, time: Tensor) -> Tensor:
         slots, first_hop = self._closed_up(slots)
-        length, (own, other) = slots.node.shape[1], co_occurrence(slots.node)
-        (own_u, own_v), (other_u, other_v) = own.chunk(2), other.chunk(2)
-        counts = torch.stack([torch.cat([own_u, other_v]), torch.cat([other_u, own_v]) + length + 1], -1)
-        table = torch.cat([self.src_counts.table(length), self.dst_counts.table(length)])
+        markers = torch.stack([first_hop, ~first_hop], -1).float()
+        of_u, of_v = co_occurrence(slots.node).chunk(2)
+        in_source, in_destination = torch.cat([of_u, of_v.flip(-1)]).chunk(2, -1)
         channels = [
-            self.node_channel(past.node_features[slots.node], torch.stack([first_hop, ~first_hop], -1).float()),
+            self.node_channel(past.node_features[slots.node], markers),
             self.edge_channel(past.edge_features[slots.edge]),
             self.time_channel(self.time_encoder(time[:, None] - slots.time, slots.valid)),
-            self.count_channel(sum_of_rows(table, counts)),
+            self.count_channel(self.src_counts(in_source) + self.dst_counts(in_destination)),
         ]
         return torch.cat(join_channels(channels).chunk(2), -1)
 
     def encode(self, past: TemporalGraph, slots: Neighbors, roots: Tensor, time: Tensor) -> tuple[Tensor, ...]:
         tokens, _ = self.network(self._tokens(past, slots, time))
-        return self.output.forward(tokens.mean(1).unflatten(1, (2, -1))).unbind(1)
+        return self.output(tokens.mean(1).unflatten(1, (2, -1))).unbind(1)
 
     def attention(self, past: TemporalGraph, slots: Neighbors, roots: Tensor, time: Tensor) -> AttentionView:
         """One group per block, whose keys are the previous block and its own. A token holds a patch of each end."""

@@ -47,5 +47,4 @@ class JODIE(MemoryModel):
         is_destination = torch.arange(nodes.shape[0], device=nodes.device) >= sources
         mean, deviation = self.gap_statistics[is_destination.long()].unbind(1)
         gap = ((time - self.message_time[nodes] - mean) / deviation).float()
-        scale = torch.addcmul(1 + self.projection.bias, gap[:, None], self.projection.weight[:, 0])
-        return self.dropout.forward(self.current_memory(past, nodes) * scale)
+        return self.dropout(self.current_memory(past, nodes) * (1 + self.projection(gap[:, None])))

@@ -10,8 +10,8 @@ from torch.nn import functional as F
 
 from models.base import DataShape, PairEncoder
 from models.flags import DropoutRate, NumLayers, NumNeighbors, TimeWidth
-from models.layers.basic import LinkDecoder, linear_over
-from models.layers.blocks import MixerStack
+from models.layers.basic import FeatureLinear, LinkDecoder
+from models.layers.blocks import pooled_mixer
 from models.layers.sequences import by_pair, partner
 from models.layers.time_encoding import TimeEncoder
 from models.registry import register
@@ -45,51 +45,47 @@ class RepeatMixer(PairEncoder):
     def __init__(self, config: RepeatMixerConfig, data: DataShape) -> None:
         super().__init__(config, data)
         width, tokens = data.embed_dim, 2 * config.num_neighbors
-        inputs = data.edge_dim + config.time_feat_dim + 2 * width
+        inputs = [data.edge_dim, config.time_feat_dim, 2 * width]
         self.floats_per_pair = 8 * tokens * width
         self.time_encoder = TimeEncoder(config.time_feat_dim, trainable=False)
         self.side, self.order = nn.Embedding(2, width), nn.Embedding(2, width)
-        self.first_projection = nn.Linear(inputs, width)
-        self.first_mixer = MixerStack(config.num_layers, tokens, width, config.dropout)
+        self.first_projection = FeatureLinear(inputs, width)
+        self.first_mixer = pooled_mixer(config.num_layers, tokens, width, config.dropout)
         if config.high_order:
-            self.second_projection = nn.Linear(inputs, width)
-            self.second_mixer = MixerStack(config.num_layers, tokens, width, config.dropout)
+            self.second_projection = FeatureLinear(inputs, width)
+            self.second_mixer = pooled_mixer(config.num_layers, tokens, width, config.dropout)
         self.decoder = LinkDecoder(width, width // 2)
 
     def embed(self, past: TemporalGraph, src: Tensor, dst: Tensor, time: Tensor) -> tuple[Tensor, ...]:
         """One embedding, of the pair."""
         count, roots, time = self.config.num_neighbors, torch.cat([src, dst]), time.repeat(2)
         (s_0, s_1), (o_0, o_1) = self.side.weight, self.order.weight
-        latest, repeats = past.history(roots, time).latest(count), past.shared_history(roots, partner(roots), time)
+        latest = past.history(roots, time).latest(count)
+        repeats = past.shared_history(roots, partner(roots), time)
         shared = F.pad(repeats.latest(min(REPEATS, count)), (max(count - REPEATS, 0), 0))
         first = past.read(torch.where(repeats.size[:, None] > 0, shared, latest))
 
-        rows = by_pair(self._rows(past, self.first_projection, first, time, [s_1, o_0], [s_0, o_0])).flatten(1, 2)
-        order = by_pair(first.time.masked_fill(~first.valid, -math.inf)).flatten(1).argsort(stable=True)
-        z_1 = self.first_mixer.mean_token(rows.gather(1, order[..., None].expand_as(rows)))
+        rows = self.first_projection(*self._inputs(past, first, time, [s_1, o_0], [s_0, o_0]))
+        joint = by_pair(rows).flatten(1, 2)
+        by_time = by_pair(first.time.masked_fill(~first.valid, -math.inf)).flatten(1).argsort(stable=True)
+        z_1 = self.first_mixer(joint.gather(1, by_time[..., None].expand_as(joint)))
         if not self.config.high_order:
             return (z_1,)
 
         near = past.read(latest)
         far = past.read(_second_order_entries(past, near.node, time))
-        a = self._rows(past, self.second_projection, near, time, [s_1, o_0], [s_0, o_0])
-        b = self._rows(past, self.second_projection, far, time, [o_1, s_1], [s_0, o_1])
-        gate, value = self.second_mixer.mean_token(torch.cat([a, partner(b)], 1)).chunk(2)
-        weights = (
-            torch.stack([_correlation(time[:, None] - slots.time) for slots in (first, far)], 1).softmax(1).float()
-        )
-        return (weights[:, :1] * z_1 + weights[:, 1:] * gate.sigmoid() * value.tanh(),)
+        near_rows = self.second_projection(*self._inputs(past, near, time, [s_1, o_0], [s_0, o_0]))
+        far_rows = self.second_projection(*self._inputs(past, far, time, [o_1, s_1], [s_0, o_1]))
+        gate, value = self.second_mixer(torch.cat([near_rows, partner(far_rows)], 1)).chunk(2)
+        z_2 = gate.sigmoid() * value.tanh()
+        correlations = [_correlation(time[:, None] - slots.time) for slots in (first, far)]
+        w_1, w_2 = torch.stack(correlations, 1).softmax(1).float().chunk(2, 1)
+        return (w_1 * z_1 + w_2 * z_2,)
 
-    def _rows(
-        self, past: TemporalGraph, layer: nn.Linear, slots: Neighbors, time: Tensor, *markers: list[Tensor]
-    ) -> Tensor:
-        """The layer over [e ‖ φ ‖ markers], where each side's markers fold into one bias."""
-        split = self.data.edge_dim + self.config.time_feat_dim
-        bias = F.linear(torch.stack([torch.cat(side) for side in markers]), layer.weight[:, split:], layer.bias)
-        edges = past.edge_features[slots.edge], self.data.edge_dim
-        gaps = self.time_encoder(time[:, None] - slots.time, slots.valid), self.config.time_feat_dim
-        rows = linear_over(layer.weight[:, :split], None, edges, gaps)
-        return (rows.unflatten(0, (2, -1)) + bias[:, None, None]).flatten(0, 1)
+    def _inputs(self, past: TemporalGraph, slots: Neighbors, time: Tensor, *sides: list[Tensor]) -> list[Tensor]:
+        """Each slot's edge features and φ(Δ), and the two markers of the sources' side or of the destinations'."""
+        markers = torch.cat([torch.cat(side).expand(time.shape[0] // 2, 1, -1) for side in sides])
+        return [past.edge_features[slots.edge], self.time_encoder(time[:, None] - slots.time, slots.valid), markers]
 
 
 def _second_order_entries(past: TemporalGraph, near: Tensor, time: Tensor) -> Tensor:

@@ -56,22 +56,24 @@ class TCL(SequenceEncoder):
         return Neighbors.join([Neighbors.root(roots, time), history])
 
     def encode(self, past: TemporalGraph, slots: Neighbors, roots: Tensor, time: Tensor) -> tuple[Tensor, ...]:
-        # Up to the first cross step a sequence does not know its partner.
-        distinct = Distinct(roots, time, slots.edge, exact=True)
-        own = slots.map(distinct.pick)
-        alone = Layout.of(own.valid)
-        x = (
-            self.node_channel(past.node_features[alone.pack(own.node)])
-            + self.edge_channel(past.edge_features[alone.pack(own.edge)])
-            + self.time_channel(self.time_encoder(alone.pack(distinct.pick(time)[:, None] - own.time)))
-            + alone.pack(working_precision(self.position.weight).expand(own.node.shape[0], -1, -1))
-        )
-        dense = distinct.spread(alone.unpack(self.blocks[0](x, alone)))
-
         layout, others = Layout.of(slots.valid), Layout.of(partner(slots.valid))
+        x = self._first_self_attention(past, slots, roots, time)
         for block, following in zip(self.blocks, self.blocks[1:], strict=False):
-            x = block(layout.pack(dense), layout, (others.pack(partner(dense)), others))
-            dense = layout.unpack(following(x, layout))
-        # Only the root's row of the last cross step is read.
-        x = self.blocks[-1](dense[:, 0], Layout(roots.shape[0], 1), (others.pack(partner(dense)), others))
-        return self.output.forward(x).chunk(2)
+            crossed = block(layout.pack(x), layout, context=(others.pack(partner(x)), others))
+            x = layout.unpack(following(crossed, layout))
+        # Only the root's row of the last cross step is read. Skipping the others saves a fifth of a step.
+        root = self.blocks[-1](x[:, 0], Layout(roots.shape[0], 1), context=(others.pack(partner(x)), others))
+        return self.output(root).chunk(2)
+
+    def _first_self_attention(self, past: TemporalGraph, slots: Neighbors, roots: Tensor, time: Tensor) -> Tensor:
+        """[2P, L, width]. A sequence does not yet know its partner, so it is encoded once: a tenth of a step saved."""
+        distinct = Distinct(roots, time, slots.edge, exact=True)
+        slots, time = slots.map(distinct.pick), distinct.pick(time)
+        layout = Layout.of(slots.valid)
+        x = (
+            self.node_channel(past.node_features[layout.pack(slots.node)])
+            + self.edge_channel(past.edge_features[layout.pack(slots.edge)])
+            + self.time_channel(self.time_encoder(layout.pack(time[:, None] - slots.time)))
+            + layout.pack(working_precision(self.position.weight).expand(time.shape[0], -1, -1))
+        )
+        return distinct.spread(layout.unpack(self.blocks[0](x, layout)))

@@ -26,4 +26,4 @@ class TGAT(NodeEncoder):
         self.time_encoder, self.attention = TimeEncoder(config.time_feat_dim), GraphAttention(config, data)
 
     def embed_nodes(self, past: TemporalGraph, nodes: Tensor, time: Tensor) -> Tensor:
-        return self.attention.forward(past, nodes, time, partial(self.attention.node_inputs, past), self.time_encoder)
+        return self.attention(past, nodes, time, partial(self.attention.node_inputs, past), self.time_encoder)

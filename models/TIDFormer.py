@@ -13,7 +13,7 @@ from torch.nn import functional as F
 
 from models.base import DataShape
 from models.flags import ChannelWidth, DropoutRate, NumHeads, NumLayers, NumNeighbors, TimeWidth
-from models.layers.basic import CountEncoder, LinkDecoder, linear_over, sum_of_rows
+from models.layers.basic import CountEncoder, LinkDecoder, join_channels, linear, working_precision
 from models.layers.blocks import PreNormBlock
 from models.layers.sequences import SequenceEncoder, partner
 from models.layers.time_encoding import TimeEncoder
@@ -45,6 +45,18 @@ class TIDFormerConfig:
 DEFAULTS = {"patience": 30}
 
 
+class ChannelReduction(nn.Linear):
+    """Lin([Lin₁(x₁) ‖ Lin₂(x₂) ‖ …]) with the two layers' weights multiplied first, which saves a sixth of a step."""
+
+    def forward(self, *channels: tuple[nn.Linear, Tensor]) -> Tensor:  # type: ignore[override]
+        with full_precision(self.weight):
+            columns = self.weight.chunk(len(channels), 1)
+            weights = [own @ layer.weight[:, : x.shape[-1]] for own, (layer, x) in zip(columns, channels, strict=True)]
+            bias = F.linear(torch.cat([layer.bias for layer, _ in channels]), self.weight, self.bias)
+        terms = [linear(x, weight) for weight, (_, x) in zip(weights, channels, strict=True) if x.shape[-1]]
+        return sum(terms, working_precision(bias))
+
+
 @register("TIDFormer", TIDFormerConfig, defaults=DEFAULTS)
 class TIDFormer(SequenceEncoder):
     def __init__(self, config: TIDFormerConfig, data: DataShape) -> None:
@@ -54,16 +66,17 @@ class TIDFormer(SequenceEncoder):
         self.floats_per_pair = 8 * config.num_neighbors * width
         self.time_encoder = TimeEncoder(time_width, trainable=False)
         self.season, self.trend = nn.Linear(1, half), nn.Linear(1, half)
-        self.src_counts, self.dst_counts = CountEncoder(code), CountEncoder(code)
+        counts = [*range(config.num_neighbors + 1), config.bie_beta]
+        self.src_counts, self.dst_counts = CountEncoder(code, counts), CountEncoder(code, counts)
         self.node_channel, self.edge_channel, self.time_channel, self.trend_channel, self.count_channel = (
             nn.Linear(inputs, width) for inputs in (data.node_dim, data.edge_dim, 2 * time_width, 2 * half, code)
         )
-        self.reduce = nn.Linear(5 * width, width)
+        self.reduce = ChannelReduction(5 * width, width)
         self.blocks = nn.ModuleList(
             PreNormBlock(width, config.num_heads, config.dropout, self.differential, depth)
             for depth in range(config.num_layers)
         )
-        self.pair_channel = nn.Linear(2 * width, config.pair_dim)
+        self.pair_channel = ChannelReduction(2 * width, config.pair_dim)
         self.token_weight, self.pair_weight = nn.Linear(width, 1), nn.Linear(config.pair_dim, 1)
         self.decoder = LinkDecoder(2 * width + config.pair_dim, width)
 
@@ -71,59 +84,50 @@ class TIDFormer(SequenceEncoder):
         return past.neighbors(roots, time, self.config.num_neighbors)
 
     def encode(self, past: TemporalGraph, slots: Neighbors, roots: Tensor, time: Tensor) -> tuple[Tensor, ...]:
-        code = self._interaction_code(past, slots.node, roots, time)
+        bie = self._interaction_code(past, slots.node, roots, time)
+        tokens = self.reduce(
+            (self.node_channel, past.node_features[slots.node]),
+            (self.edge_channel, past.edge_features[slots.edge]),
+            (self.time_channel, self._time_code(time[:, None] - slots.time, slots.valid)),
+            (self.trend_channel, self._trend_code(slots.node)),
+            (self.count_channel, bie),
+        )
         layout = Layout(*slots.node.shape)
-        x = layout.pack(self._tokens(past, slots, time, code))
+        x = layout.pack(tokens)
         for block in self.blocks:
             x = block(x, layout)
         with full_precision(x):
             x = layout.unpack(x).float()
             z_u, z_v = (self.token_weight(x) * x).sum(1).chunk(2)
-            # Two linear maps in a row, composed so that no slot is widened in between.
-            halves = self.pair_channel.weight.chunk(2, 1)
-            weight = torch.cat([half @ self.count_channel.weight for half in halves], 1)
-            p = F.linear(torch.cat(code.chunk(2), -1), weight, self.pair_channel(self.count_channel.bias.repeat(2)))
+            bie_u, bie_v = bie.chunk(2)
+            p = self.pair_channel((self.count_channel, bie_u), (self.count_channel, bie_v))
             return z_u, z_v, (self.pair_weight(p) * p).sum(1)
+
+    def _time_code(self, gaps: Tensor, valid: Tensor) -> Tensor:
+        """MTE: φ(Δ), then as many copies of Δ counted in calendar units."""
+        unit, phi = self.config.calendar_unit, self.time_encoder(gaps, valid)
+        units = gaps if unit == "none" else (gaps / SECONDS[unit]).floor()
+        calendar = (units / self.config.num_segments * valid).float()
+        return join_channels([phi, calendar[..., None].expand_as(phi)])
+
+    def _trend_code(self, nodes: Tensor) -> Tensor:
+        """STE: the ids as a series of numbers, split into their moving average and the rest."""
+        ids, window = nodes.double(), self.config.trend_window
+        extended = F.pad(ids[:, None], ((window - 1) // 2, window // 2), mode="replicate")[:, 0]
+        average = extended.unfold(1, window, 1).sum(-1) / window
+        season = self.season(F.normalize(ids - average).float()[..., None])
+        trend = self.trend(F.normalize(average).float()[..., None])
+        return torch.cat([season, trend], -1) * (nodes > 0)[..., None]
 
     def _interaction_code(self, past: TemporalGraph, nodes: Tensor, roots: Tensor, time: Tensor) -> Tensor:
         """BIE: f(count on its own side) + f(count on the other side) for each slot."""
-        slots, is_partner = nodes.shape[1], nodes == partner(roots)[:, None]
+        length, is_partner = nodes.shape[1], nodes == partner(roots)[:, None]
         own = occurrences(nodes, nodes)
         other = torch.where(is_partner, own, occurrences(nodes, partner(nodes)))
         if self.config.bie_beta:
             ordinary = (nodes > 0) & ~is_partner
-            second = past.other_end(past.history(nodes * ordinary, time[:, None]).latest(slots)).flatten(1)
-            other = other.masked_fill(ordinary & (occurrences(nodes, partner(second)) > 0), slots + 1)
-        # Row K + 1 of each side's table stands for β.
-        values = F.pad(torch.arange(slots + 1.0, device=nodes.device), (0, 1), value=self.config.bie_beta)
-        sides = zip((self.src_counts, self.dst_counts), torch.stack([own, other], -1).chunk(2), strict=True)
-        return torch.cat([sum_of_rows(encoder(values), counts) for encoder, counts in sides])
-
-    def _tokens(self, past: TemporalGraph, slots: Neighbors, time: Tensor, code: Tensor) -> Tensor:
-        """Five projections and their reduction as one affine map, over only the columns that differ."""
-        config, valid, gaps = self.config, slots.valid, time[:, None] - slots.time
-        calendar = gaps if config.calendar_unit == "none" else (gaps / SECONDS[config.calendar_unit]).floor()
-        ids, window = slots.node.double(), config.trend_window
-        extended = F.pad(ids[:, None], ((window - 1) // 2, window // 2), mode="replicate")[:, 0]
-        trend = extended.unfold(1, window, 1).sum(-1) / window
-        scalars = [calendar / config.num_segments, F.normalize(ids - trend), F.normalize(trend), torch.ones_like(ids)]
-
-        with full_precision(code):
-            cosines, repeated = self.time_channel.weight.chunk(2, 1)
-            season_columns, trend_columns = self.trend_channel.weight.chunk(2, 1)
-            node, edge, timing, shape, counts = self.reduce.weight.chunk(5, 1)
-            columns = [
-                node @ self.node_channel.weight[:, : past.node_features.shape[1]],
-                edge @ self.edge_channel.weight[:, : past.edge_features.shape[1]],
-                timing @ cosines,
-                counts @ self.count_channel.weight,
-                timing @ repeated.sum(1, keepdim=True),
-                shape @ (season_columns @ self.season.weight),
-                shape @ (trend_columns @ self.trend.weight),
-                shape @ (self.trend_channel.weight @ torch.cat([self.season.bias, self.trend.bias])[:, None]),
-            ]
-            channels = self.node_channel, self.edge_channel, self.time_channel, self.trend_channel, self.count_channel
-            bias = self.reduce(torch.cat([channel.bias for channel in channels]))
-        inputs = [past.node_features[slots.node], past.edge_features[slots.edge], self.time_encoder(gaps, valid), code]
-        inputs.append((torch.stack(scalars, -1) * valid[..., None]).float())
-        return linear_over(torch.cat(columns, 1), bias, *((x, x.shape[-1]) for x in inputs))
+            second_hop = past.other_end(past.history(nodes * ordinary, time[:, None]).latest(length))
+            reached = occurrences(nodes, partner(second_hop.flatten(1))) > 0
+            other = other.masked_fill(ordinary & reached, length + 1)  # β's place among the encoders' values
+        counts_u, counts_v = torch.stack([own, other], -1).chunk(2)
+        return torch.cat([self.src_counts(counts_u), self.dst_counts(counts_v)])

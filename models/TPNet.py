@@ -14,11 +14,11 @@ from torch.nn import functional as F
 from models.base import DataShape, PairEncoder, Stateful
 from models.flags import DropoutRate, NeighborStrategy, NumLayers, NumNeighbors, TimeScaling, TimeWidth
 from models.layers.basic import FeatureLinear, LinkDecoder, mlp
-from models.layers.blocks import MixerStack
+from models.layers.blocks import pooled_mixer
 from models.layers.sequences import partner
 from models.layers.time_encoding import TimeEncoder
 from models.registry import register
-from utils.data.events import Events
+from utils.data.events import Events, pair_key
 from utils.device.runtime import full_precision
 from utils.device.skipping import Distinct
 from utils.hashing import mix, unit_interval
@@ -70,7 +70,7 @@ class TPNet(Stateful, PairEncoder):
         self.time_encoder, self.pair_encoder = TimeEncoder(config.time_feat_dim), mlp(gram, 4 * gram, gram)
         self.projection = FeatureLinear([data.node_dim, config.time_feat_dim, data.edge_dim, 2 * gram], 2 * width)
         self.projection_out = nn.Linear(2 * width, width)
-        self.blocks = MixerStack(config.num_layers, config.num_neighbors, width, config.dropout)
+        self.blocks = pooled_mixer(config.num_layers, config.num_neighbors, width, config.dropout)
         self.decoder = LinkDecoder(2 * width + gram, width)
         self.reset(0)
 
@@ -109,7 +109,8 @@ class TPNet(Stateful, PairEncoder):
         return self.walks[nodes] * factor.float()[..., None]
 
     def _pair_features(self, a: Tensor, b: Tensor) -> Tensor:
-        distinct = Distinct((a.flatten() << 32) | b.flatten())
+        """The code of the inner products between the walks of a and of b."""
+        distinct = Distinct(pair_key(a, b).flatten())  # saves a tenth of a step
         with full_precision(a):
             ends = torch.stack([distinct.pick(a.flatten()), distinct.pick(b.flatten())], 1)
             stacked = self._decayed(ends, self.clock).flatten(1, 2)
@@ -125,7 +126,8 @@ class TPNet(Stateful, PairEncoder):
         relative = self._pair_features(*torch.broadcast_tensors(slots.node[..., None], ends)).flatten(2)
         timing = self.time_encoder(gaps.clamp(min=0).log1p())
         x = self.projection(past.node_features[slots.node], timing, past.edge_features[slots.edge], relative)
-        return *self.blocks.mean_token(self.projection_out(x.relu())).chunk(2), self._pair_features(src, dst)
+        z_u, z_v = self.blocks(self.projection_out(x.relu())).chunk(2)
+        return z_u, z_v, self._pair_features(src, dst)
 
     def observe(self, past: TemporalGraph, events: Events) -> None:
         nodes, time = torch.cat([events.src, events.dst]), self._retime(past, events.time).repeat(2)

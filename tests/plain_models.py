@@ -10,6 +10,8 @@ import torch
 from helpers import WIDTH, history, left_padded
 from torch.nn import functional as F
 
+from models.TIDFormer import SECONDS
+
 
 def affine(layer, x):
     return F.linear(x.float(), layer.weight, layer.bias)
@@ -42,8 +44,9 @@ def rotate(x, positions):
 
 def attention(layer, x, positions, context=None):
     """Equation 1, head by head, on one sequence without padding. Returns the output and each head's signed map."""
-    q = affine(layer.qkv, x).split(layer.widths, -1)[0].view(len(x), layer.kv_heads, layer.num_maps, layer.group, -1)
-    _, k, v = affine(layer.qkv, x if context is None else context).split(layer.widths, -1)
+    q = affine(layer.qkv, x).split(layer.qkv.widths, -1)[0]
+    _, k, v = affine(layer.qkv, x if context is None else context).split(layer.qkv.widths, -1)
+    q = q.view(len(x), layer.kv_heads, layer.num_maps, layer.group, -1)
     k, v = k.view(len(k), layer.kv_heads, layer.num_maps, -1), v.view(len(v), layer.kv_heads, -1)
     heads, maps = [], []
     for shared in range(layer.kv_heads):
@@ -59,10 +62,27 @@ def attention(layer, x, positions, context=None):
     return affine(layer.out, torch.cat(heads, 1)), torch.stack(maps)
 
 
+def feed_forward(layer, x):
+    return affine(layer.down, F.gelu(affine(layer.up, x)))
+
+
+def mean_of_mixer(blocks, x):
+    for block in blocks:
+        x = x + feed_forward(block.token_mix, block.token_norm(x.T)).T
+        x = x + feed_forward(block.channel_mix, block.channel_norm(x))
+    return x.mean(0)
+
+
 def further_hop(events, frontier, seen, time, count):
     pool = [entry for node in frontier for entry in history(events, node, time)[-count:] if entry[0] not in seen]
     latest = {entry[0]: entry for entry in sorted(pool, key=lambda entry: entry[1])}
     return sorted(latest.values(), key=lambda entry: entry[1])[-count:]
+
+
+def diffdyg_block(block, z, places):
+    z = z + attention(block.attention, F.rms_norm(z, z.shape[1:], block.attention_norm.weight, 1e-6), places)[0]
+    y, swiglu = F.rms_norm(z, z.shape[1:], block.feed_forward_norm.weight, 1e-6), block.swiglu
+    return z + affine(swiglu.down, F.silu(affine(swiglu.gate, y)) * affine(swiglu.up, y))
 
 
 def diffdyg(model, past, u, v, t):
@@ -93,11 +113,42 @@ def diffdyg(model, past, u, v, t):
             channels.append(affine(model.hop_channel, torch.tensor(hops)[:, None]))
         z = torch.cat(channels, 1)
         for block in model.blocks:
-            z = z + attention(block.attention, F.rms_norm(z, z.shape[1:], block.attention_gain, 1e-6), places)[0]
-            y = F.rms_norm(z, z.shape[1:], block.feed_forward_gain, 1e-6)
-            z = z + affine(block.down, F.silu(affine(block.gate, y)) * affine(block.up, y))
+            z = diffdyg_block(block, z, places)
         embeddings.append(model.output(z.mean(0)))
     return decode(model, *embeddings)
+
+
+def diffdyg_plus(model, past, u, v, t):
+    """The counts and ages come from the model's own layer, which test_history_features.py checks against a scan."""
+    count, roots, time = model.config.num_partners, torch.tensor([u, v]), torch.tensor([t, t]).double()
+
+    def standardised(layer, groups):
+        kept = [columns for name, columns in groups.items() if name != model.config.without]
+        return (torch.cat(kept, -1) - layer.mean) / layer.deviation
+
+    def partners(root):
+        entries = history(past.events, root, t)[-8 * count :]
+        return left_padded([e for k, e in enumerate(entries) if e[0] not in [f[0] for f in entries[k + 1 :]]], count)
+
+    sides = [partners(u), partners(v)]
+    nodes = torch.tensor([[entry[0] for entry in side] for side in sides])
+    pair = F.silu(
+        affine(model.pair_code, standardised(model.ends, model.features.of_ends(past, roots, time)).flatten())
+    )
+    ties, embeddings = standardised(model.partners, model.features.of_partners(past, nodes, roots, time)), []
+    for end, side in enumerate(sides):
+        tokens = {
+            0: affine(model.first_tokens, torch.cat([pair, widened(past.node_features, [(u, v)[end]])[0].asinh()]))
+        }
+        for slot, (node, edge, _) in enumerate(side):
+            if node:
+                features = torch.cat([widened(past.node_features, [node]), widened(past.edge_features, [edge])], 1)
+                tokens[slot + 1] = F.silu(affine(model.other_tokens, torch.cat([ties[end, slot], features[0].asinh()])))
+        z = torch.stack(list(tokens.values())) + model.sides[end, 0]
+        for block in model.blocks:
+            z = diffdyg_block(block, z, list(tokens))
+        embeddings.append(model.output(z.mean(0)))
+    return decode(model, *embeddings, pair)
 
 
 def repeat_mixer(model, past, u, v, t):
@@ -130,12 +181,12 @@ def repeat_mixer(model, past, u, v, t):
     f_u, f_v = first_order(u, v), first_order(v, u)
     x = torch.cat([rows(model.first_projection, f_u, s_1, o_0), rows(model.first_projection, f_v, s_0, o_0)])
     order = sorted(range(2 * count), key=lambda place: ((f_u + f_v)[place][0] > 0, (f_u + f_v)[place][2]))
-    z = model.first_mixer(x[order][None])[0].mean(0)
+    z = mean_of_mixer(model.first_mixer, x[order])
     if model.config.high_order:
         a_u, a_v = (left_padded(history(events, root, t), count) for root in (u, v))
         b_u, b_v, layer = second_order(u, a_v), second_order(v, a_u), model.second_projection
-        gate = model.second_mixer(torch.cat([rows(layer, a_u, s_1, o_0), rows(layer, b_v, s_0, o_1)])[None])[0].mean(0)
-        value = model.second_mixer(torch.cat([rows(layer, a_v, s_0, o_0), rows(layer, b_u, o_1, s_1)])[None])[0].mean(0)
+        gate = mean_of_mixer(model.second_mixer, torch.cat([rows(layer, a_u, s_1, o_0), rows(layer, b_v, s_0, o_1)]))
+        value = mean_of_mixer(model.second_mixer, torch.cat([rows(layer, a_v, s_0, o_0), rows(layer, b_u, o_1, s_1)]))
         weights = torch.tensor([correlation(f_u, f_v), correlation(b_u, b_v)]).softmax(0)
         z = weights[0] * z + weights[1] * gate.sigmoid() * value.tanh()
     return decode(model, z)
@@ -223,7 +274,7 @@ class PlainTPNet:
             timing = phi(model.time_encoder, [math.log1p(self.retime(t) - self.retime(when)) for when in times])
             relative = torch.stack([torch.cat([self.pair(w, u), self.pair(w, v)]) for w in nodes])
             x = torch.cat([widened(past.node_features, nodes), timing, widened(past.edge_features, edges), relative], 1)
-            embeddings.append(model.blocks(model.projection_out(affine(model.projection, x).relu())[None])[0].mean(0))
+            embeddings.append(mean_of_mixer(model.blocks, model.projection_out(affine(model.projection, x).relu())))
         return decode(model, *embeddings, self.pair(u, v))
 
 
@@ -246,6 +297,35 @@ def interaction_code(model, past, u, v, t):
             for f, slots, counts in ((model.src_counts, s_u, c_v), (model.dst_counts, s_v, c_u))
         ]
     )
+
+
+def tidformer(model, past, u, v, t):
+    config, embeddings = model.config, []
+    count, window, unit = config.num_neighbors, config.trend_window, SECONDS.get(config.calendar_unit)
+    bie = affine(model.count_channel, interaction_code(model, past, u, v, t))
+    for root, code in zip((u, v), bie, strict=True):
+        nodes, edges, times = zip(*left_padded(history(past.events, root, t), count), strict=True)
+        gaps, real = [t - when for when in times], (torch.tensor(nodes) > 0)[:, None]
+        calendar = torch.tensor([[(gap // unit if unit else gap) / config.num_segments] for gap in gaps])
+        mte = torch.cat([phi(model.time_encoder, gaps), calendar.expand(-1, config.time_feat_dim)], 1) * real
+        around = [np.arange(window) + slot - (window - 1) // 2 for slot in range(count)]
+        trend = torch.tensor([[np.take(nodes, slots, mode="clip").mean()] for slots in around])
+        season = torch.tensor(nodes)[:, None] - trend
+        ste = [affine(model.season, F.normalize(season, dim=0)), affine(model.trend, F.normalize(trend, dim=0))]
+        channels = [
+            affine(model.node_channel, widened(past.node_features, nodes)),
+            affine(model.edge_channel, widened(past.edge_features, edges)),
+            affine(model.time_channel, mte),
+            affine(model.trend_channel, torch.cat(ste, 1) * real),
+            code,
+        ]
+        x = affine(model.reduce, torch.cat(channels, 1))
+        for block in model.blocks:
+            x = x + attention(block.attention, block.attention_norm(x), None)[0]
+            x = x + feed_forward(block.feed_forward, block.feed_forward_norm(x))
+        embeddings.append((model.token_weight(x) * x).sum(0))
+    p = affine(model.pair_channel, torch.cat(list(bie), 1))
+    return decode(model, *embeddings, (model.pair_weight(p) * p).sum(0))
 
 
 def block_recurrent(network, x):

@@ -8,7 +8,7 @@ from torch.nn import functional as F
 
 from models.layers import attention
 from models.layers.attention import Attention
-from models.layers.dropout import dropout
+from models.layers.dropout import Dropout
 from models.layers.time_encoding import TimeEncoder
 from utils.device.skipping import Distinct, Layout, fixed_shapes
 
@@ -64,9 +64,9 @@ def test_flash_attn_is_called_as_it_documents(monkeypatch):
 @pytest.mark.parametrize("settings", SETTINGS)
 def test_attention_returns_its_maps(settings):
     layer, x = Attention(12, **settings), torch.randn(5, 12)
-    layer.recorded = []
-    layer(x, Layout(1, 5))
-    torch.testing.assert_close(layer.recorded[0].signed[0], plain.attention(layer, x, list(range(5)))[1])
+    with layer.recording() as maps:
+        layer(x, Layout(1, 5))
+    torch.testing.assert_close(maps[0].signed[0], plain.attention(layer, x, list(range(5)))[1])
 
 
 def test_lambda_starts_by_depth():
@@ -85,15 +85,15 @@ def test_time_encoding_keeps_its_phase_at_large_gaps_and_in_bfloat16():
 
 
 def test_dropout_masks_have_the_rate_and_are_independent_and_seeded():
-    ones = torch.ones(200_000)
-    first, second = dropout(ones, 0.2), dropout(ones, 0.2)
+    ones, dropout = torch.ones(200_000), Dropout(0.2)
+    first, second = dropout(ones), dropout(ones)
     assert first.unique().tolist() == [0, 1.25]
     assert first.mean() == pytest.approx(1, abs=0.005)
     assert ((first == 0) & (second == 0)).float().mean() == pytest.approx(0.04, abs=0.002)
-    assert torch.stack([dropout(ones[:3], 0.2) for _ in range(3000)]).mean(0) == pytest.approx([1, 1, 1], abs=0.04)
-    dropout(torch.ones(3_000_000), 0.2)
+    assert torch.stack([dropout(ones[:3]) for _ in range(3000)]).mean(0) == pytest.approx([1, 1, 1], abs=0.04)
+    dropout(torch.ones(3_000_000))
     torch.manual_seed(0)
-    assert torch.equal(dropout(ones, 0.2), first)
+    assert torch.equal(dropout(ones), first)
 
 
 def test_distinct_rows_spread_back():

@@ -58,6 +58,10 @@ def assert_equal_to(model, past, one_query):
         ("DiffDyG", plain.diffdyg, {"num_hops": 1, "differential_attention": False}),
         ("DiffDyG", plain.diffdyg, {"num_hops": 3, "rope": False, "num_heads": 4, "num_kv_heads": 2}),
         ("DiffDyG", plain.diffdyg, {"spatial_encoding": False, "num_heads": 8, "num_layers": 1}),
+        ("DiffDyGPlus", plain.diffdyg_plus, {}),
+        ("DiffDyGPlus", plain.diffdyg_plus, {"num_layers": 2, "without": "walks"}),
+        ("TIDFormer", plain.tidformer, {}),
+        ("TIDFormer+DA", plain.tidformer, {"calendar_unit": "none", "num_segments": 100, "trend_window": 2}),
         ("RepeatMixer", plain.repeat_mixer, {"high_order": False}),
         ("RepeatMixer", plain.repeat_mixer, {}),
         ("RepeatMixer", plain.repeat_mixer, {"num_neighbors": 70, "num_layers": 1}),
@@ -68,6 +72,7 @@ def assert_equal_to(model, past, one_query):
 )
 def test_models_without_state(name, function, settings):
     model, past = shaken(small_model(name, **settings)), make_graph(EVENTS)
+    model.fit(past, 0)
     assert_equal_to(model, past, partial(function, model, past))
 
 
@@ -106,6 +111,7 @@ def test_tidformer_interaction_code(beta):
 @pytest.mark.parametrize("name", TRAINABLE)
 def test_cpu_shortcuts_change_no_gradient(name, widths, monkeypatch):
     monkeypatch.setattr(basic, "_CONVOLUTION_FROM_PRODUCTS", 1)
+    monkeypatch.setattr(basic, "convolution_is_faster", lambda: True)
     model, past = shaken(small_model(name)), make_graph(EVENTS, **widths)
     if isinstance(model, Stateful):
         with torch.no_grad():
@@ -165,8 +171,8 @@ def test_edge_bank(mode, window):
     grid = list(itertools.product(range(1, 21), repeat=2))
     src, dst = torch.tensor(grid).T
     assert not model(past, src, dst[:, None], src.double()).any()
-    for end in range(60, 301, 60):
-        model.observe(past, EVENTS[end - 60 : end])
+    for begin, end in itertools.pairwise([0, 100, 130, 140, 143, 160, 290, 300]):
+        model.observe(past, EVENTS[begin:end])
         pairs, times = list(zip(EVENTS.src.tolist(), EVENTS.dst.tolist(), strict=True))[:end], EVENTS.time[:end].numpy()
         counts = Counter(pairs)
         gaps = [np.diff(times[[other == pair for other in pairs]]).mean() for pair, n in counts.items() if n > 1]

@@ -1,15 +1,17 @@
 """Softmax and differential attention in one layer, with grouped queries and rotary positions."""
 
+import contextlib
 import math
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from models.layers.basic import linear
-from models.layers.dropout import dropout
+from models.layers.basic import Linear, linear
+from models.layers.dropout import Dropout
 from models.layers.rotary import rotary
 from utils.device.skipping import Layout, shapes_are_fixed
 from utils.errors import DiffDyGError
@@ -39,6 +41,29 @@ class AttentionMaps(NamedTuple):
         return self.first if self.second is None else self.first - self.second
 
 
+class _Recording(threading.local):
+    """Whose maps this thread collects. It is kept outside the layer, which other threads may be scoring with."""
+
+    layer: nn.Module | None = None
+    maps: list[AttentionMaps]
+
+
+_recording = _Recording()
+
+
+class _Projections(nn.Linear):
+    """Queries from one input, and keys and values from another, with one matrix for the three."""
+
+    def __init__(self, width: int, widths: list[int], bias: bool) -> None:
+        super().__init__(width, sum(widths), bias)
+        self.widths = widths
+
+    def forward(self, x: Tensor, context: Tensor) -> list[Tensor]:  # type: ignore[override]
+        biases = [None] * 3 if self.bias is None else self.bias.split(self.widths)
+        weights = self.weight.split(self.widths)
+        return [linear(*arguments) for arguments in zip((x, context, context), weights, biases, strict=True)]
+
+
 class Attention(nn.Module):
     """softmax(QKᵀ/√d)V, or with `differential` (A₁ − λA₂)V, where each head's query and key are split in two."""
 
@@ -62,40 +87,43 @@ class Attention(nn.Module):
             raise DiffDyGError(f"{heads} attention heads{halves} do not divide the width {width}. Change the heads.")
         if heads % self.kv_heads:
             raise DiffDyGError(f"--num_heads {heads} must be a multiple of --num_kv_heads {self.kv_heads}.")
-        self.group, self.rope, self.rate = heads // self.kv_heads, rope, rate
-        self.widths = [heads * self.head_dim, self.kv_heads * self.head_dim, self.kv_heads * self.head_dim]
-        self.qkv, self.out = nn.Linear(width, sum(self.widths), bias), nn.Linear(self.widths[0], width, bias)
+        self.group, self.rope, self.dropout = heads // self.kv_heads, rope, Dropout(rate)
+        self.qkv = _Projections(width, [count * self.head_dim for count in (heads, self.kv_heads, self.kv_heads)], bias)
+        self.out = Linear(heads * self.head_dim, width, bias)
         self.lambda_ = nn.Parameter(torch.tensor(0.8 - 0.6 * math.exp(-0.3 * depth))) if differential else None
-        self.recorded: list[AttentionMaps] | None = None  # set to a list to collect each call's maps
         if bias:  # start as torch's MultiheadAttention does, which the baselines use
             nn.init.xavier_uniform_(self.qkv.weight)
             nn.init.zeros_(self.qkv.bias)
             nn.init.zeros_(self.out.bias)
 
-    def forward(
-        self, x: Tensor, layout: Layout, context: tuple[Tensor, Layout] | None = None, gain: Tensor | None = None
-    ) -> Tensor:
-        """Packed rows attend to their own sequence, or to the same sequence of the context.
-
-        `gain` scales the input's features. Applying a norm's gain to the weights saves a pass over the tokens.
-        """
+    def forward(self, x: Tensor, layout: Layout, context: tuple[Tensor, Layout] | None = None) -> Tensor:
+        """Packed rows attend to their own sequence, or to the same sequence of the context."""
         source, source_layout = context or (x, layout)
-        weights = (self.qkv.weight if gain is None else self.qkv.weight * gain).split(self.widths)
-        biases = [None] * 3 if self.qkv.bias is None else self.qkv.bias.split(self.widths)
+        q, k, v = self.qkv(x, source)
         width = self.head_dim // self.num_maps
-        # Queries that share a key-value head are stacked along the length, so no key or value is copied.
-        q = layout.unpack_heads(linear(x, weights[0], biases[0]), width).unflatten(
-            1, (self.kv_heads, self.num_maps, -1)
-        )
-        k = source_layout.unpack_heads(linear(source, weights[1], biases[1]), width).unflatten(1, (self.kv_heads, -1))
-        v = source_layout.unpack_heads(linear(source, weights[2], biases[2]), self.head_dim)
+        q = layout.unpack_heads(q, width).unflatten(1, (self.kv_heads, self.num_maps, self.group))
+        k = source_layout.unpack_heads(k, width).unflatten(1, (self.kv_heads, self.num_maps))
+        v = source_layout.unpack_heads(v, self.head_dim)
         if self.rope:
-            q, k = (rotary(side, torch.arange(side.shape[-2], device=x.device)) for side in (q, k))
-        fused = self.recorded is None and (shapes_are_fixed(x) or k.shape[-2] >= _FUSED_FROM_KEYS)
-        mixed = (self._fused if fused else self._explicit)(q.flatten(3, 4), k, v, source_layout.valid)
-        return linear(
-            layout.pack_heads(mixed.unflatten(2, (self.group, -1)).flatten(1, 2)), self.out.weight, self.out.bias
-        )
+            q = rotary(q, torch.arange(q.shape[-2], device=x.device))
+            k = rotary(k, torch.arange(k.shape[-2], device=x.device))
+        fused = not self._is_recorded() and (shapes_are_fixed(x) or k.shape[-2] >= _FUSED_FROM_KEYS)
+        attend = self._fused if fused else self._explicit
+        # Queries that share a key-value head are stacked along the length, so no key or value is copied.
+        heads = attend(q.flatten(3, 4), k, v, source_layout.valid).unflatten(2, (self.group, -1))
+        return self.out(layout.pack_heads(heads.flatten(1, 2)))
+
+    @contextlib.contextmanager
+    def recording(self) -> Iterator[list[AttentionMaps]]:
+        """Collect the maps of each call that this thread makes."""
+        _recording.layer, _recording.maps = self, []
+        try:
+            yield _recording.maps
+        finally:
+            _recording.layer, _recording.maps = None, []
+
+    def _is_recorded(self) -> bool:
+        return not torch.compiler.is_compiling() and _recording.layer is self
 
     def _combine(self, per_map: Tensor) -> Tensor:
         if self.lambda_ is None:
@@ -104,16 +132,14 @@ class Attention(nn.Module):
         return first - self.lambda_ * second
 
     def _explicit(self, q: Tensor, k: Tensor, v: Tensor, valid: Tensor | None) -> Tensor:
-        bias = (
-            q.new_zeros((), dtype=torch.float32)
-            if valid is None
-            else torch.where(valid, 0, -math.inf)[:, None, None, None]
-        )
-        maps = torch.add(bias, (q @ k.transpose(-1, -2)).float(), alpha=q.shape[-1] ** -0.5).softmax(-1)
-        if self.recorded is not None:
-            first, *second = maps.unflatten(3, (self.group, -1)).transpose(2, 3).flatten(1, 2).unbind(2)
-            self.recorded.append(AttentionMaps(first, None if self.lambda_ is None else self.lambda_ * second[0]))
-        return self._combine(dropout(maps, self.rate * self.training)) @ v
+        mask = q.new_zeros(()) if valid is None else torch.where(valid, 0, -math.inf)[:, None, None, None]
+        scores = (q @ k.transpose(-1, -2)).float()
+        maps = torch.add(mask, scores, alpha=q.shape[-1] ** -0.5).softmax(-1)
+        if self._is_recorded():
+            by_head = maps.unflatten(3, (self.group, -1)).transpose(2, 3).flatten(1, 2)
+            second = None if self.lambda_ is None else self.lambda_ * by_head[:, :, 1]
+            _recording.maps.append(AttentionMaps(by_head[:, :, 0], second))
+        return self._combine(self.dropout(maps)) @ v
 
     def _fused(self, q: Tensor, k: Tensor, v: Tensor, valid: Tensor | None) -> Tensor:
         # Flash kernels take no mask and need one width, a multiple of 8. A spare feature carries the mask instead.
@@ -124,7 +150,7 @@ class Attention(nn.Module):
         width = -(-max(q.shape[-1], value_width) // 8) * 8
         v = v[:, :, None].expand(-1, -1, self.num_maps, -1, -1)
         q, k, v = (F.pad(part, (0, width - part.shape[-1])).flatten(1, 2) for part in (q, k, v))
-        rate = self.rate * self.training
+        rate = self.dropout.rate * self.training
         if flash_attn_func is not None and _flash_applies(q):
             mixed = flash_attn_func(*(part.transpose(1, 2) for part in (q, k, v)), rate, scale).transpose(1, 2)
         else:

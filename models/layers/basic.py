@@ -1,6 +1,6 @@
 """Linear maps that skip zero columns, small networks and the link decoder."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -13,15 +13,13 @@ from utils.device.skipping import Distinct, shapes_are_fixed, take_rows
 # One block of a layer's input columns: the leading columns that can be non-zero, and the block's full width.
 Part = tuple[Tensor, int]
 
-
 _CONVOLUTION_FROM_PRODUCTS = 2**26
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """F.linear. Large float32 products go as 1 × 1 convolutions on the CPUs where those are faster."""
-    if shapes_are_fixed(x) or x.numel() * len(weight) < _CONVOLUTION_FROM_PRODUCTS or torch.is_autocast_enabled("cpu"):
-        return F.linear(x, weight, bias)
-    if not convolution_is_faster():
+    small = x.numel() * len(weight) < _CONVOLUTION_FROM_PRODUCTS
+    if shapes_are_fixed(x) or small or torch.is_autocast_enabled("cpu") or not convolution_is_faster():
         return F.linear(x, weight, bias)
     image = x.reshape(1, -1, 1, x.shape[-1]).permute(0, 3, 1, 2)
     return F.conv2d(image, weight[:, :, None, None], bias).permute(0, 2, 3, 1).reshape(*x.shape[:-1], -1)
@@ -39,15 +37,19 @@ def used_columns(weight: Tensor, parts: Sequence[Part]) -> list[Tensor]:
 
 
 def linear_over(weight: Tensor, bias: Tensor | None, *parts: Part) -> Tensor:
-    """A linear map of the parts side by side, each padded with zeros to its width, without computing the zeros."""
-    used = [(part, columns) for (part, _), columns in zip(parts, used_columns(weight, parts), strict=True)]
-    used = [(part, columns) for part, columns in used if part.shape[-1]]
+    """A linear map of the parts side by side, each padded with zeros to its width, without computing the zeros.
+
+    A part with fewer rows than the first is mapped once and then broadcast.
+    """
+    used = [(x, columns) for (x, _), columns in zip(parts, used_columns(weight, parts), strict=True) if x.shape[-1]]
     if not used:
         constant = weight.new_zeros(weight.shape[0]) if bias is None else bias
         return working_precision(constant).expand(*parts[0][0].shape[:-1], -1)
-    if len(used) == 1:
-        return linear(*used[0], bias)
-    return linear(join_channels([part for part, _ in used]), torch.cat([columns for _, columns in used], -1), bias)
+    rows = used[0][0].shape[:-1]
+    blocks = [x for x, _ in used if x.shape[:-1] == rows]
+    weight = torch.cat([columns for x, columns in used if x.shape[:-1] == rows], -1)
+    y = linear(blocks[0] if len(blocks) == 1 else join_channels(blocks), weight, bias)
+    return sum((linear(x, columns) for x, columns in used if x.shape[:-1] != rows), y)
 
 
 class FeatureLinear(nn.Linear):
@@ -59,6 +61,11 @@ class FeatureLinear(nn.Linear):
 
     def forward(self, *blocks: Tensor) -> Tensor:
         return linear_over(self.weight, self.bias, *zip(blocks, self.widths, strict=True))
+
+
+def widened(features: Tensor, width: int) -> Tensor:
+    """With the trailing zero columns that a table of features leaves out."""
+    return F.pad(features, (0, width - features.shape[-1]))
 
 
 def working_precision(x: Tensor) -> Tensor:
@@ -80,35 +87,39 @@ class FeedForward(nn.Module):
         self.up, self.down = Linear(width, hidden), Linear(hidden, width)
         self.activation, self.dropout = activation, Dropout(rate)
 
-    def forward(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
-        return self.dropout.forward(self.down(self.dropout(self.activation(self.up(x)))), residual)
+    def forward(self, x: Tensor) -> Tensor:
+        hidden = self.dropout(self.activation(self.up(x)))
+        return self.dropout(self.down(hidden))
+
+
+class SwiGLU(nn.Module):
+    def __init__(self, width: int, hidden: int) -> None:
+        super().__init__()
+        self.gate, self.up = Linear(width, hidden, bias=False), Linear(width, hidden, bias=False)
+        self.down = Linear(hidden, width, bias=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.down(F.silu(self.gate(x)) * self.up(x))
 
 
 class CountEncoder(nn.Module):
-    """A small network over whole-number counts, computed once per possible count."""
+    """Σ f(count) over counts [..., C]. The network f runs once for each of `values`, which the counts index."""
 
-    def __init__(self, width: int) -> None:
+    values: Tensor
+
+    def __init__(self, width: int, values: Iterable[float]) -> None:
         super().__init__()
         self.network = mlp(1, width, width)
+        self.register_buffer("values", torch.tensor(list(values)).float(), persistent=False)
 
-    def forward(self, values: Tensor) -> Tensor:
-        with full_precision(values):  # bfloat16 cannot tell counts above 256 apart
-            table: Tensor = self.network(values.float()[:, None])
-        return table
-
-    def table(self, largest: int) -> Tensor:
-        return self.forward(torch.arange(largest + 1, device=next(self.parameters()).device))
-
-    def add_up(self, counts: Tensor, largest: int) -> Tensor:
-        """The sum of the codes of counts [..., C]."""
-        return sum_of_rows(self.table(largest), counts)
-
-
-def sum_of_rows(table: Tensor, rows: Tensor) -> Tensor:
-    """table[rows].sum(-2). Few combinations of counts occur, so each is added up once."""
-    flat = rows.flatten(0, -2)
-    distinct = Distinct((flat * table.shape[0] ** torch.arange(flat.shape[1], device=flat.device)).sum(1))
-    return distinct.spread(take_rows(table, distinct.pick(flat)).sum(1)).unflatten(0, rows.shape[:-1])
+    def forward(self, counts: Tensor) -> Tensor:
+        with full_precision(counts):  # bfloat16 cannot tell counts above 256 apart
+            table = self.network(self.values[:, None])
+        rows = counts.flatten(0, -2)
+        digits = len(table) ** torch.arange(rows.shape[1], device=rows.device)
+        distinct = Distinct((rows * digits).sum(1))  # few combinations of counts occur
+        codes = take_rows(table, distinct.pick(rows)).sum(1)
+        return distinct.spread(codes).unflatten(0, counts.shape[:-1])
 
 
 class LinkDecoder(nn.Module):
@@ -120,7 +131,6 @@ class LinkDecoder(nn.Module):
 
     def forward(self, *inputs: Tensor) -> Tensor:
         with full_precision(inputs[0]):  # half-precision logits would tie
-            hidden: Tensor = self.hidden.bias
-            for x, weight in zip(inputs, self.hidden.weight.split([x.shape[-1] for x in inputs], 1), strict=True):
-                hidden = hidden + F.linear(x.float(), weight)
-            return self.logit.forward(hidden.relu()).squeeze(-1)
+            parts = [(x.float(), x.shape[-1]) for x in inputs]
+            hidden = linear_over(self.hidden.weight, self.hidden.bias, *parts)
+            return self.logit(hidden.relu()).squeeze(-1)

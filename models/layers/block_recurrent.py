@@ -33,17 +33,19 @@ class _UnitScales(nn.Module):
         super().__init__()
         self.query, self.key = nn.Parameter(torch.ones(width)), nn.Parameter(torch.ones(width))
 
-    def attend(self, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-        return _attend(*self.forward(q, k), v)[0]
-
     def forward(self, q: Tensor, k: Tensor) -> tuple[Tensor, Tensor]:
         return F.normalize(q, dim=-1) * self.query.to(q.dtype), F.normalize(k, dim=-1) * self.key.to(k.dtype)
+
+
+def _attend_scaled(scales: _UnitScales, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+    q, k = scales(q.unflatten(-1, (-1, k.shape[-1])), k)
+    return _attend(q, k, v)[0]
 
 
 class _RecurrentState(nn.Module):
     def __init__(self, width: int, heads: int, states: int) -> None:
         super().__init__()
-        self.heads, head = heads, width // heads
+        head = width // heads
         self.initial, self.position = (nn.Parameter(torch.randn(states, width)) for _ in range(2))
         self.gate = nn.Parameter(torch.randn(width))
         self.norm, self.kv = _norm(width), _linear(width, 2 * head)
@@ -54,19 +56,16 @@ class _RecurrentState(nn.Module):
     def forward(self, y: Tensor, k: Tensor, v: Tensor, blocks_per_segment: int) -> Tensor:
         """What each token [N, blocks, block, width] reads from the state that the blocks before it wrote."""
         state, reads = self.initial[None], []  # one state serves every row until the first write
-        queries = self.read_query(y).unflatten(-1, (self.heads, -1)).unbind(1)
+        queries = self.read_query(y).unbind(1)
         for index, (query, keys, values) in enumerate(zip(queries, k.unbind(1), v.unbind(1), strict=True)):
             normed = self.norm(state) + self.position
             state_k, state_v = self.kv(normed).chunk(2, -1)
-            reads.append(self.read_scales.attend(query, state_k, state_v))
+            reads.append(_attend_scaled(self.read_scales, query, state_k, state_v))
             if index + 1 < len(queries):
                 # No gradient crosses the end of a segment.
                 with torch.set_grad_enabled(torch.is_grad_enabled() and (index + 1) % blocks_per_segment != 0):
-                    own_q, block_q = (
-                        layer(normed).unflatten(-1, (self.heads, -1)) for layer in (self.own_query, self.block_query)
-                    )
-                    own = self.own_scales.attend(own_q, state_k, state_v)
-                    block = self.block_scales.attend(block_q, keys, values)
+                    own = _attend_scaled(self.own_scales, self.own_query(normed), state_k, state_v)
+                    block = _attend_scaled(self.block_scales, self.block_query(normed), keys, values)
                     written = self.update(self.join(torch.cat([own.expand_as(block), block], -1).flatten(-2)))
                     state = torch.lerp(state, written.float(), self.gate.sigmoid())
         return torch.stack(reads, 1).flatten(-2)
@@ -93,7 +92,8 @@ class _Layer(nn.Module):
             return (F.pad(tokens, (0, 0, 0, -length % block)) if length % block else tokens).unflatten(1, (-1, block))
 
         y = self.norm(x)
-        q, (k, v) = blocks(self.query(y)).unflatten(-1, (self.heads, -1)), blocks(self.kv(y)).chunk(2, -1)
+        q = blocks(self.query(y)).unflatten(-1, (self.heads, -1))
+        k, v = blocks(self.kv(y)).chunk(2, -1)
         index, place = torch.arange(q.shape[1], device=x.device), torch.arange(2 * block, device=x.device)
         starts_segment = (index % blocks_per_segment == 0)[:, None, None]
 

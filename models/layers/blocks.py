@@ -1,7 +1,5 @@
 """The transformer and mixer blocks of the baselines."""
 
-from typing import cast
-
 from torch import Tensor, nn
 
 from models.layers.attention import Attention
@@ -25,47 +23,43 @@ class PreNormBlock(_TransformerBlock):
     activation = nn.GELU
 
     def forward(self, x: Tensor, layout: Layout) -> Tensor:
-        x = self.dropout(self.attention(self.attention_norm(x), layout), x)
-        return self.feed_forward.forward(self.feed_forward_norm(x), x)
+        x = x + self.dropout(self.attention(self.attention_norm(x), layout))
+        return x + self.feed_forward(self.feed_forward_norm(x))
 
 
 class PostNormBlock(_TransformerBlock):
     activation = nn.ReLU
 
     def forward(self, x: Tensor, layout: Layout, context: tuple[Tensor, Layout] | None = None) -> Tensor:
-        x = self.attention_norm(self.dropout(self.attention(x, layout, context), x))
-        return self.feed_forward_norm.forward(self.feed_forward(x, x))
+        x = self.attention_norm(x + self.dropout(self.attention(x, layout, context)))
+        return self.feed_forward_norm(x + self.feed_forward(x))
+
+
+class _PooledFeedForward(FeedForward):
+    """The mean of the outputs. Without dropout it goes before the last map, which saves a fifth of the scoring."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        hidden = self.dropout(self.activation(self.up(x)))
+        if self.training and self.dropout.rate:
+            return self.dropout(self.down(hidden)).mean(1)
+        return self.down(hidden.mean(1))
 
 
 class MixerBlock(nn.Module):
-    def __init__(self, tokens: int, width: int, rate: float) -> None:
+    """Tokens [N, L, width] to the same or, if `pooled`, to their mean [N, width]."""
+
+    def __init__(self, tokens: int, width: int, rate: float, pooled: bool) -> None:
         super().__init__()
+        self.pooled = pooled
         self.token_norm, self.channel_norm = nn.LayerNorm(tokens), nn.LayerNorm(width)
         self.token_mix = FeedForward(tokens, max(tokens // 2, 1), nn.GELU(), rate)
-        self.channel_mix = FeedForward(width, 4 * width, nn.GELU(), rate)
-
-    def mix_tokens(self, x: Tensor) -> Tensor:
-        return x + self.token_mix(self.token_norm(x.transpose(1, 2))).transpose(1, 2)
+        self.channel_mix = (_PooledFeedForward if pooled else FeedForward)(width, 4 * width, nn.GELU(), rate)
 
     def forward(self, x: Tensor) -> Tensor:
-        x = self.mix_tokens(x)
-        return self.channel_mix.forward(self.channel_norm(x), x)
-
-    def mean_token(self, x: Tensor) -> Tensor:
-        mix = self.channel_mix
-        if self.training and mix.dropout.rate:
-            return self.forward(x).mean(1)
-        # With no dropout after it, the closing linear map can be applied to the mean.
-        x = self.mix_tokens(x)
-        return x.mean(1) + mix.down(mix.activation(mix.up(self.channel_norm(x))).mean(1))
+        x = x + self.token_mix(self.token_norm(x.transpose(1, 2))).transpose(1, 2)
+        return (x.mean(1) if self.pooled else x) + self.channel_mix(self.channel_norm(x))
 
 
-class MixerStack(nn.Sequential):
-    def __init__(self, layers: int, tokens: int, width: int, rate: float) -> None:
-        super().__init__(*(MixerBlock(tokens, width, rate) for _ in range(layers)))
-
-    def mean_token(self, x: Tensor) -> Tensor:
-        *earlier, last = self
-        for block in earlier:
-            x = block(x)
-        return cast(MixerBlock, last).mean_token(x)
+def pooled_mixer(layers: int, tokens: int, width: int, rate: float) -> nn.Sequential:
+    """An MLP-Mixer that ends in the mean of its tokens."""
+    return nn.Sequential(*(MixerBlock(tokens, width, rate, depth == layers - 1) for depth in range(layers)))

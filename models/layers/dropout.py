@@ -28,18 +28,12 @@ def _mask(like: Tensor, rate: float) -> Tensor:
     return tape[0][start : start + like.numel()].view(like.shape)
 
 
-def dropout(x: Tensor, rate: float, residual: Tensor | None = None) -> Tensor:
-    """Inverted dropout of x, added to the residual if there is one."""
-    if rate and not shapes_are_fixed(x):
-        return x * _mask(x, rate) if residual is None else torch.addcmul(residual, x, _mask(x, rate))
-    x = F.dropout(x, rate) if rate else x
-    return x if residual is None else residual + x
-
-
 class Dropout(nn.Module):
     def __init__(self, rate: float) -> None:
         super().__init__()
         self.rate = rate
 
-    def forward(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
-        return dropout(x, self.rate if self.training else 0, residual)
+    def forward(self, x: Tensor) -> Tensor:
+        if not (self.training and self.rate):
+            return x
+        return F.dropout(x, self.rate) if shapes_are_fixed(x) else x * _mask(x, self.rate)

@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 from models.base import DataShape
 from models.flags import DropoutRate, NeighborStrategy, NumHeads, NumLayers, NumNeighbors, TimeScaling, TimeWidth
-from models.layers.basic import FeatureLinear, linear_over, used_columns
+from models.layers.basic import FeatureLinear, used_columns, widened
 from models.layers.dropout import Dropout
 from models.layers.time_encoding import TimeEncoder
 from utils.device.skipping import Distinct
@@ -37,7 +37,7 @@ class _Layer(nn.Module):
             raise DiffDyGError(
                 f"--num_heads {self.heads} does not divide {data.embed_dim} + --time_feat_dim = {width}."
             )
-        self.query = nn.Linear(width, width, bias=False)
+        self.query = FeatureLinear([data.embed_dim, config.time_feat_dim], width, bias=False)
         self.key, self.value = (nn.Linear(sum(self.widths), width, bias=False) for _ in range(2))
         self.out, self.norm, self.dropout = nn.Linear(width, width), nn.LayerNorm(width), Dropout(config.dropout)
         self.merge = FeatureLinear([width, data.embed_dim], data.embed_dim)
@@ -45,28 +45,28 @@ class _Layer(nn.Module):
 
     def forward(self, own: Tensor, now: Tensor, blocks: list[Tensor], valid: Tensor, skip: Tensor) -> Tensor:
         """`own` [N, ·] and `now` = φ(0) make the query; blocks [N, K, ·] are neighbour, edge and time inputs."""
-        node_width, _, time_width = self.widths
-        own_weight, time_weight = self.query.weight.split([node_width, time_width], 1)
-        query = F.linear(now, time_weight)  # one row for all nodes if they have no features
-        if own.shape[-1]:
-            query = query + linear_over(own_weight, None, (own, node_width))
-        query = query.unflatten(-1, (self.heads, -1))
+        attended = self._attend(self.query(own, now), blocks, valid)
+        residual = torch.cat([widened(own, self.widths[0]), now.expand(own.shape[0], -1)], -1)
+        hidden = self.norm(residual + self.dropout(self.out(attended)))
+        return self.merge_out(self.merge(hidden, skip).relu())
 
-        # With one query per row, the key and value maps move outside the sum over neighbours.
+    def _attend(self, query: Tensor, blocks: list[Tensor], valid: Tensor) -> Tensor:
+        """softmax(q(W_k x)ᵀ/√d) W_v x. With one query a row, both maps move outside the sum over neighbours.
+
+        That saves half of TGN's step and four fifths of TGAT's.
+        """
         parts = list(zip(blocks, self.widths, strict=True))
-        blocks, sizes = [block for block in blocks if block.shape[-1]], [b.shape[-1] for b in blocks if b.shape[-1]]
-        key, value = (
-            torch.cat(used_columns(layer.weight, parts), 1).unflatten(0, (self.heads, -1))
-            for layer in (self.key, self.value)
-        )
-        probes = torch.einsum("nhd,hdc->nhc", query * query.shape[-1] ** -0.5, key).split(sizes, -1)
-        scores = torch.stack([_match(probe, block) for probe, block in zip(probes, blocks, strict=True)]).sum(0)
+        w_k = torch.cat(used_columns(self.key.weight, parts), 1).unflatten(0, (self.heads, -1))
+        w_v = torch.cat(used_columns(self.value.weight, parts), 1).unflatten(0, (self.heads, -1))
+        blocks = [block for block in blocks if block.shape[-1]]
+        query = query.unflatten(-1, (self.heads, -1))  # one row for all nodes if they have no features
+        probe = torch.einsum("nhd,hdc->nhc", query * query.shape[-1] ** -0.5, w_k)
+        probes = probe.split([block.shape[-1] for block in blocks], -1)
+        scores = torch.stack([_match(*pair) for pair in zip(probes, blocks, strict=True)]).sum(0)
         # Finite on purpose: a node without history attends evenly to its padding, as in the reference.
         weights = self.dropout(scores.float().masked_fill(~valid[:, None], -1e10).softmax(-1))
-        mixed = torch.einsum("nhc,hdc->nhd", torch.cat([weights @ block for block in blocks], -1), value).flatten(1)
-
-        residual = torch.cat([F.pad(own, (0, node_width - own.shape[-1])), now.expand(own.shape[0], -1)], -1)
-        return self.merge_out.forward(self.merge(self.norm(self.dropout(self.out(mixed), residual)), skip).relu())
+        mixed = torch.cat([weights @ block for block in blocks], -1)
+        return torch.einsum("nhc,hdc->nhd", mixed, w_v).flatten(1)
 
 
 def _match(probe: Tensor, block: Tensor) -> Tensor:
@@ -84,8 +84,7 @@ class GraphAttention(nn.Module):
         self.narrow = FeatureLinear(data.node_dim, data.embed_dim, bias=False) if wide else nn.Identity()
 
     def node_inputs(self, past: TemporalGraph, nodes: Tensor) -> Tensor:
-        features: Tensor = self.narrow(past.node_features[nodes])
-        return features
+        return self.narrow(past.node_features[nodes])
 
     def forward(
         self,
@@ -100,19 +99,14 @@ class GraphAttention(nn.Module):
         config, depth = self.config, len(self.layers) if depth is None else depth
         distinct = Distinct(nodes, time)
         nodes, time = distinct.pick(nodes), distinct.pick(time)
-        slots = past.neighbors(
-            nodes,
-            time,
-            config.num_neighbors,
-            config.sample_neighbor_strategy,
-            hop=depth,
-            time_scaling_factor=config.time_scaling_factor,
-        )
+        strategy, scale = config.sample_neighbor_strategy, config.time_scaling_factor
+        slots = past.neighbors(nodes, time, config.num_neighbors, strategy, hop=depth, time_scaling_factor=scale)
         # A neighbour is embedded at the time of its interaction.
         below_nodes, below_time = torch.cat([nodes, slots.node.flatten()]), torch.cat([time, slots.time.flatten()])
-        below = (
-            inputs(below_nodes) if depth == 1 else self(past, below_nodes, below_time, inputs, encode_time, depth - 1)
-        )
+        if depth == 1:
+            below = inputs(below_nodes)
+        else:
+            below = self(past, below_nodes, below_time, inputs, encode_time, depth - 1)
         own, neighbors = below.split([nodes.shape[0], slots.node.numel()])
         # Padding has no weight unless a row has nothing else, so only then does its gap matter.
         gaps = (time[:, None] - slots.time) * (slots.valid | ~slots.valid[:, -1:])

@@ -4,10 +4,9 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from models.base import DataShape, NodeEncoder, Stateful
-from models.layers.basic import linear_over
+from models.layers.basic import widened
 from models.layers.graph_attention import GraphAttention
 from models.layers.time_encoding import TimeEncoder
 from utils.data.events import Events
@@ -31,27 +30,19 @@ class MemoryModel(Stateful, NodeEncoder):
     def __init__(self, config: Any, data: DataShape, cell: type[nn.GRUCell] | type[nn.RNNCell]) -> None:
         super().__init__(config, data)
         self.time_encoder = TimeEncoder(config.time_feat_dim)
-        self.widths = data.embed_dim, data.embed_dim + config.time_feat_dim, data.edge_dim
-        self.cell = cell(sum(self.widths), data.embed_dim)
+        self.cell = cell(2 * data.embed_dim + config.time_feat_dim + data.edge_dim, data.embed_dim)
         self.add_state("memory", data.embed_dim)
-        self.add_state("message", self.widths[1])
+        self.add_state("message", data.embed_dim + config.time_feat_dim)
         self.add_state("message_edge", dtype=torch.long)
         self.add_state("message_time", dtype=torch.float64)
 
     def current_memory(self, past: TemporalGraph, nodes: Tensor) -> Tensor:
         """The memory of nodes [N] with their pending messages applied."""
         distinct = Distinct(nodes)
-        nodes, cell = distinct.pick(nodes), self.cell
+        nodes = distinct.pick(nodes)
         memory, edge = self.memory[nodes], self.message_edge[nodes]
-        parts = zip((memory, self.message[nodes], past.edge_features[edge]), self.widths, strict=True)
-        incoming = linear_over(cell.weight_ih, cell.bias_ih, *parts).float()
-        recurrent = F.linear(memory, cell.weight_hh, cell.bias_hh).float()
-        if isinstance(cell, nn.GRUCell):
-            (in_reset, in_keep, in_new), (own_reset, own_keep, own_new) = incoming.chunk(3, 1), recurrent.chunk(3, 1)
-            proposal = torch.addcmul(in_new, (in_reset + own_reset).sigmoid(), own_new).tanh()
-            updated = torch.lerp(proposal, memory, (in_keep + own_keep).sigmoid())
-        else:
-            updated = (incoming + recurrent).tanh()
+        message = torch.cat([memory, self.message[nodes], widened(past.edge_features[edge], self.data.edge_dim)], 1)
+        updated = self.cell(message, memory).float()
         return distinct.spread(updated * (edge > 0)[:, None])  # without a message the memory is still zero
 
     def attend(self, attention: GraphAttention, past: TemporalGraph, nodes: Tensor, time: Tensor) -> Tensor:
@@ -59,9 +50,9 @@ class MemoryModel(Stateful, NodeEncoder):
 
         def inputs(ids: Tensor) -> Tensor:
             memory, features = self.current_memory(past, ids), attention.node_inputs(past, ids)
-            return memory + F.pad(features, (0, memory.shape[1] - features.shape[1])) if features.shape[1] else memory
+            return memory + widened(features, memory.shape[1]) if features.shape[1] else memory
 
-        return attention.forward(past, nodes, time, inputs, self.time_encoder)
+        return attention(past, nodes, time, inputs, self.time_encoder)
 
     def partner_input(self, past: TemporalGraph, partners: Tensor, time: Tensor) -> Tensor:
         return self.current_memory(past, partners)
@@ -73,7 +64,8 @@ class MemoryModel(Stateful, NodeEncoder):
         winner = distinct.pick(last_writer(nodes))
         nodes, partners = nodes[winner], torch.cat([events.dst, events.src])[winner]
         time, edge = events.time.repeat(2)[winner], events.edge.repeat(2)[winner]
-        partner, gap = self.partner_input(past, partners, time), self.time_encoder(time - self.message_time[nodes])
+        partner = self.partner_input(past, partners, time)
+        gap = self.time_encoder(time - self.message_time[nodes])
         self.memory[nodes] = self.current_memory(past, nodes)
         self.message[nodes] = torch.cat([partner.float(), gap], 1)
         self.message_edge[nodes], self.message_time[nodes] = edge, time

@@ -1,31 +1,36 @@
-"""RMSNorm in two parts, so that its gain can be folded into the linear map that follows."""
+"""Root-mean-square normalisation."""
 
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 _EPSILON = 1e-6
 
 
-class _UnitRMS(torch.autograd.Function):
-    """torch's CPU version is a chain of separate operations, with three times the passes over the tokens."""
+class _Normalise(torch.autograd.Function):
+    """torch's CPU version makes more passes over the tokens, which adds 5% to DiffDyG's step."""
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor) -> Tensor:
+    def forward(ctx: Any, x: Tensor, gain: Tensor) -> Tensor:
         length = torch.linalg.vector_norm(x, dim=-1, keepdim=True).float()
         scale = (length.square() / x.shape[-1] + _EPSILON).rsqrt().to(x.dtype)
-        y = x * scale
-        ctx.save_for_backward(y, scale)
-        return y
+        unit = x * scale
+        ctx.save_for_backward(unit, scale, gain)
+        return unit * gain
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> Tensor:
-        y, scale = ctx.saved_tensors
-        return torch.addcmul(grad, y, (grad * y).sum(-1, keepdim=True), value=-1 / y.shape[-1]).mul_(scale)
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor]:
+        unit, scale, gain = ctx.saved_tensors
+        product = grad * unit
+        along_unit = (product @ gain)[..., None] / unit.shape[-1]
+        return (grad * gain).addcmul_(unit, along_unit, value=-1).mul_(scale), product.flatten(0, -2).sum(0)
 
 
-def unit_rms(x: Tensor) -> Tensor:
-    """Each row divided by its root mean square."""
-    y: Tensor = _UnitRMS.apply(x)
-    return y
+class RMSNorm(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.ones(width))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return _Normalise.apply(x, self.weight.to(x.dtype))

@@ -42,5 +42,4 @@ def rotary(x: Tensor, positions: Tensor) -> Tensor:
     cos = F.pad(torch.cat([angle, angle], -1), (0, odd)).cos()
     tables = cos, F.pad(-angle.sin(), (0, half + odd)), F.pad(angle.sin(), (half, odd))
     rows = x.flatten(-1 - positions.ndim)
-    rotated: Tensor = _Rotation.apply(rows, *(table.flatten().to(x.dtype) for table in tables), half)
-    return rotated.view(x.shape)
+    return _Rotation.apply(rows, *(table.flatten().to(x.dtype) for table in tables), half).view(x.shape)

@@ -58,14 +58,9 @@ class SequenceEncoder(PairEncoder):
 
     def _last_maps(self, past: TemporalGraph, slots: Neighbors, roots: Tensor, time: Tensor) -> AttentionMaps:
         layer = [module for module in self.modules() if isinstance(module, Attention)][-1]
-        recorded: list[AttentionMaps] = []
-        layer.recorded = recorded
-        try:
-            with fixed_shapes():
-                self.encode(past, slots, roots, time)
-        finally:
-            layer.recorded = None
-        return recorded[0]
+        with layer.recording() as maps, fixed_shapes():
+            self.encode(past, slots, roots, time)
+        return maps[0]
 
 
 def by_pair(rows: Tensor) -> Tensor:
@@ -78,10 +73,10 @@ def partner(rows: Tensor) -> Tensor:
     return rows.roll(rows.shape[0] // 2, 0)
 
 
-def co_occurrence(nodes: Tensor) -> tuple[Tensor, Tensor]:
-    """How often each slot's node occurs in its own sequence and in its partner's. Padding counts 0."""
-    valid = nodes > 0
-    return occurrences(nodes, nodes) * valid, occurrences(nodes, partner(nodes)) * valid
+def co_occurrence(nodes: Tensor) -> Tensor:
+    """[2P, L, 2]: how often each slot's node occurs in its own sequence and in its partner's. Padding counts 0."""
+    counts = torch.stack([occurrences(nodes, nodes), occurrences(nodes, partner(nodes))], -1)
+    return counts * (nodes > 0)[..., None]
 
 
 def pad_to_patches(slots: Neighbors, patch_size: int) -> Neighbors:

@@ -5,6 +5,7 @@ CUDA graph, so the same calls change nothing there.
 """
 
 import contextlib
+import threading
 from collections.abc import Iterator
 from typing import Any
 
@@ -15,22 +16,26 @@ from torch.nn import functional as F
 
 from utils.hashing import time_bits
 
-_forced = False
+
+class _ThisThread(threading.local):
+    fixed_shapes = False
+
+
+_this_thread = _ThisThread()
 
 
 def shapes_are_fixed(tensor: Tensor) -> bool:
-    return _forced or tensor.device.type != "cpu" or torch.compiler.is_compiling()
+    return torch.compiler.is_compiling() or tensor.device.type != "cpu" or _this_thread.fixed_shapes
 
 
 @contextlib.contextmanager
 def fixed_shapes() -> Iterator[None]:
-    """Compute every row and slot, as a GPU does."""
-    global _forced
-    before, _forced = _forced, True
+    """Compute every row and slot, as a GPU does. Other threads are not affected."""
+    before, _this_thread.fixed_shapes = _this_thread.fixed_shapes, True
     try:
         yield
     finally:
-        _forced = before
+        _this_thread.fixed_shapes = before
 
 
 def take_rows(table: Tensor, rows: Tensor) -> Tensor:
