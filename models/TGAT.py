@@ -22,7 +22,9 @@ class TGAT(NodeEncoder):
 
     def __init__(self, config: GraphAttentionConfig, data: DataShape) -> None:
         super().__init__(config, data)
-        self.floats_per_pair = (config.num_neighbors + 1) ** config.num_layers * config.time_feat_dim // 2
+        slots = (config.num_neighbors + 1) ** config.num_layers
+        self.floats_per_pair = slots * config.time_feat_dim // 2
+        self.fixed_floats_per_pair = slots * (data.node_dim + data.edge_dim + config.time_feat_dim) // 2
         self.time_encoder, self.attention = TimeEncoder(config.time_feat_dim), GraphAttention(config, data)
 
     def embed_nodes(self, past: TemporalGraph, nodes: Tensor, time: Tensor) -> Tensor:

@@ -20,7 +20,9 @@ TUNED = {
 class TGN(MemoryModel):
     def __init__(self, config: GraphAttentionConfig, data: DataShape) -> None:
         super().__init__(config, data, nn.GRUCell)
-        self.floats_per_pair = (config.num_neighbors + 1) ** config.num_layers * data.embed_dim
+        slots = (config.num_neighbors + 1) ** config.num_layers
+        self.floats_per_pair = slots * data.embed_dim
+        self.fixed_floats_per_pair = slots * (data.embed_dim + data.node_dim + data.edge_dim + config.time_feat_dim)
         self.attention = GraphAttention(config, data)
 
     def embed_nodes(self, past: TemporalGraph, nodes: Tensor, time: Tensor) -> Tensor:
