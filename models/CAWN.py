@@ -84,6 +84,8 @@ class WalkLSTM(nn.Module):
 
 @register("CAWN", CAWNConfig, tuned=TUNED)
 class CAWN(PairEncoder):
+    gains_from_bfloat16 = True
+
     def __init__(self, config: CAWNConfig, data: DataShape) -> None:
         super().__init__(config, data)
         position, heads = config.position_feat_dim, config.num_walk_heads

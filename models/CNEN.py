@@ -14,6 +14,7 @@ from models.base import DataShape, PairEncoder, Stateful
 from models.flags import ChannelWidth, DropoutRate, NumLayers, SequenceLength, TimeWidth
 from models.layers.basic import FeatureLinear, Linear, join_channels
 from models.layers.dropout import Dropout
+from models.layers.norms import LayerNorm
 from models.layers.sequences import partner
 from models.layers.time_encoding import TimeEncoder
 from models.registry import register
@@ -45,6 +46,7 @@ TUNED = {
 
 @register("CNEN", CNENConfig, tuned=TUNED)
 class CNEN(Stateful, PairEncoder):
+    gains_from_bfloat16 = True
     long_table: Tensor
     short_table: Tensor
 
@@ -59,7 +61,7 @@ class CNEN(Stateful, PairEncoder):
             FeatureLinear(inputs, channel) for inputs in (data.node_dim, data.edge_dim, config.time_feat_dim, 5)
         )
         self.layers = nn.ModuleList(
-            nn.Sequential(Linear(width, width), nn.ReLU(), Dropout(config.dropout), nn.LayerNorm(width))
+            nn.Sequential(Linear(width, width), nn.ReLU(), Dropout(config.dropout), LayerNorm(width))
             for _ in range(config.num_layers)
         )
         self.output = nn.Linear(width, data.embed_dim)

@@ -18,7 +18,7 @@ from models.flags import ChannelWidth, DropoutRate, NumHeads, NumLayers, NumNeig
 from models.layers.attention import Attention
 from models.layers.basic import CountEncoder, FeatureLinear, SwiGLU, join_channels
 from models.layers.dropout import Dropout
-from models.layers.rms_norm import RMSNorm
+from models.layers.norms import RMSNorm
 from models.layers.sequences import SequenceEncoder, co_occurrence
 from models.layers.time_encoding import TimeEncoder
 from models.registry import register
@@ -72,6 +72,7 @@ class Block(nn.Module):
 
 @register("DiffDyG", DiffDyGConfig, defaults=DEFAULTS)
 class DiffDyG(SequenceEncoder):
+    gains_from_bfloat16 = True
     hops: Tensor
 
     def __init__(self, config: DiffDyGConfig, data: DataShape) -> None:
@@ -81,6 +82,8 @@ class DiffDyG(SequenceEncoder):
         counts = [1, config.num_neighbors] + [config.num_second_hop_neighbors] * (config.num_hops - 1)
         self.register_buffer("hops", torch.arange(len(counts)).repeat_interleave(torch.tensor(counts)), False)
         self.floats_per_pair = 2 * sum(counts) * max(config.feed_forward_dim, self.width)
+        widest = max(config.feed_forward_dim, self.width, 4 * config.num_heads * config.attention_dim)
+        self.fixed_floats_per_pair = sum(counts) * widest * max(config.num_layers, 2)
 
         self.time_encoder, self.count_encoder = (
             TimeEncoder(config.time_feat_dim),

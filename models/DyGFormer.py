@@ -44,6 +44,8 @@ TUNED = {
 
 @register("DyGFormer", DyGFormerConfig, tuned=TUNED)
 class DyGFormer(SequenceEncoder):
+    gains_from_bfloat16 = True
+
     def __init__(self, config: DyGFormerConfig, data: DataShape) -> None:
         super().__init__(config, data)
         channel, patch, length = config.channel_embedding_dim, config.patch_size, config.max_input_sequence_length

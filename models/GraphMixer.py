@@ -39,10 +39,13 @@ TUNED = {
 
 @register("GraphMixer", GraphMixerConfig, tuned=TUNED)
 class GraphMixer(NodeEncoder):
+    gains_from_bfloat16 = True
+
     def __init__(self, config: GraphMixerConfig, data: DataShape) -> None:
         super().__init__(config, data)
         width = data.embed_dim
         self.floats_per_pair = 6 * config.num_neighbors * width
+        self.fixed_floats_per_pair = max(self.floats_per_pair, 4 * config.time_gap)
         self.time_encoder = TimeEncoder(config.time_feat_dim, trainable=False)
         self.projection = FeatureLinear([data.edge_dim, config.time_feat_dim], width)
         self.blocks = pooled_mixer(config.num_layers, config.num_neighbors, width, config.dropout)

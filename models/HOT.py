@@ -47,6 +47,8 @@ TUNED = {
 
 @register("HOT", HOTConfig, tuned=TUNED)
 class HOT(SequenceEncoder):
+    gains_from_bfloat16 = True
+
     def __init__(self, config: HOTConfig, data: DataShape) -> None:
         super().__init__(config, data)
         channel, patch = config.channel_embedding_dim, config.patch_size

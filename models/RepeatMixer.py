@@ -42,6 +42,8 @@ TUNED = {
 
 @register("RepeatMixer", RepeatMixerConfig, tuned=TUNED, tuned_for={"node_classification": {"dropout": 0.6}})
 class RepeatMixer(PairEncoder):
+    gains_from_bfloat16 = True
+
     def __init__(self, config: RepeatMixerConfig, data: DataShape) -> None:
         super().__init__(config, data)
         width, tokens = data.embed_dim, 2 * config.num_neighbors

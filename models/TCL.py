@@ -36,6 +36,8 @@ TUNED = {
 
 @register("TCL", TCLConfig, tuned=TUNED)
 class TCL(SequenceEncoder):
+    gains_from_bfloat16 = True
+
     def __init__(self, config: TCLConfig, data: DataShape) -> None:
         super().__init__(config, data)
         width = data.embed_dim

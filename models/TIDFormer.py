@@ -59,6 +59,8 @@ class ChannelReduction(nn.Linear):
 
 @register("TIDFormer", TIDFormerConfig, defaults=DEFAULTS)
 class TIDFormer(SequenceEncoder):
+    gains_from_bfloat16 = True
+
     def __init__(self, config: TIDFormerConfig, data: DataShape) -> None:
         super().__init__(config, data)
         width, time_width, code = data.embed_dim, config.time_feat_dim, config.channel_embedding_dim

@@ -53,6 +53,7 @@ TUNED = {
 
 @register("TPNet", TPNetConfig, defaults=DEFAULTS, tuned=TUNED)
 class TPNet(Stateful, PairEncoder):
+    gains_from_bfloat16 = True
     walks: Tensor  # [nodes, level, r]; level 0 is the node's random vector
     stamp: Tensor  # the time that each node's walks are decayed to
     clock: Tensor

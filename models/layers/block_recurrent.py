@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from models.layers.basic import Linear
+from models.layers.norms import LayerNorm
 from models.layers.rotary import rotary
 from utils.errors import DiffDyGError
 
@@ -15,8 +16,8 @@ def _linear(inputs: int, outputs: int) -> nn.Linear:
     return Linear(inputs, outputs, bias=False)
 
 
-def _norm(width: int) -> nn.LayerNorm:
-    return nn.LayerNorm(width, bias=False)
+def _norm(width: int) -> LayerNorm:
+    return LayerNorm(width, bias=False)
 
 
 def _attend(q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None = None) -> tuple[Tensor, Tensor]:

@@ -5,6 +5,7 @@ from torch import Tensor, nn
 from models.layers.attention import Attention
 from models.layers.basic import FeedForward
 from models.layers.dropout import Dropout
+from models.layers.norms import LayerNorm
 from utils.device.skipping import Layout
 
 
@@ -15,7 +16,7 @@ class _TransformerBlock(nn.Module):
         super().__init__()
         self.attention = Attention(width, heads, differential=differential, depth=depth, rate=rate)
         self.feed_forward = FeedForward(width, 4 * width, self.activation(), rate)
-        self.attention_norm, self.feed_forward_norm = nn.LayerNorm(width), nn.LayerNorm(width)
+        self.attention_norm, self.feed_forward_norm = LayerNorm(width), LayerNorm(width)
         self.dropout = Dropout(rate)
 
 
@@ -51,7 +52,7 @@ class MixerBlock(nn.Module):
     def __init__(self, tokens: int, width: int, rate: float, pooled: bool) -> None:
         super().__init__()
         self.pooled = pooled
-        self.token_norm, self.channel_norm = nn.LayerNorm(tokens), nn.LayerNorm(width)
+        self.token_norm, self.channel_norm = LayerNorm(tokens), LayerNorm(width)
         self.token_mix = FeedForward(tokens, max(tokens // 2, 1), nn.GELU(), rate)
         self.channel_mix = (_PooledFeedForward if pooled else FeedForward)(width, 4 * width, nn.GELU(), rate)
 

@@ -11,6 +11,7 @@ from models.base import DataShape
 from models.flags import DropoutRate, NeighborStrategy, NumHeads, NumLayers, NumNeighbors, TimeScaling, TimeWidth
 from models.layers.basic import FeatureLinear, used_columns, widened
 from models.layers.dropout import Dropout
+from models.layers.norms import LayerNorm
 from models.layers.time_encoding import TimeEncoder
 from utils.device.skipping import Distinct
 from utils.errors import DiffDyGError
@@ -39,7 +40,7 @@ class _Layer(nn.Module):
             )
         self.query = FeatureLinear([data.embed_dim, config.time_feat_dim], width, bias=False)
         self.key, self.value = (nn.Linear(sum(self.widths), width, bias=False) for _ in range(2))
-        self.out, self.norm, self.dropout = nn.Linear(width, width), nn.LayerNorm(width), Dropout(config.dropout)
+        self.out, self.norm, self.dropout = nn.Linear(width, width), LayerNorm(width), Dropout(config.dropout)
         self.merge = FeatureLinear([width, data.embed_dim], data.embed_dim)
         self.merge_out = nn.Linear(data.embed_dim, data.embed_dim)
 

@@ -1,14 +1,24 @@
-"""Root-mean-square normalisation."""
+"""LayerNorm and RMSNorm."""
 
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 _EPSILON = 1e-6
 
 
-class _Normalise(torch.autograd.Function):
+class LayerNorm(nn.LayerNorm):
+    """On the CPU, torch adds up the weights' gradients in the input's type. In bfloat16 they stop growing."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        exact = x.float() if x.device.type == "cpu" and torch.is_grad_enabled() else x
+        normed = F.layer_norm(exact, self.normalized_shape, self.weight, self.bias, self.eps)
+        return normed if exact is x else normed.to(x.dtype)
+
+
+class _RootMeanSquare(torch.autograd.Function):
     """torch's CPU version makes more passes over the tokens, which adds 5% to DiffDyG's step."""
 
     @staticmethod
@@ -33,4 +43,4 @@ class RMSNorm(nn.Module):
         self.weight = nn.Parameter(torch.ones(width))
 
     def forward(self, x: Tensor) -> Tensor:
-        return _Normalise.apply(x, self.weight.to(x.dtype))
+        return _RootMeanSquare.apply(x, self.weight.to(x.dtype))
