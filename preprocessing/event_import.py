@@ -5,14 +5,19 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 import torch
 
-from preprocessing.features import Feature, encode_features, fit_feature, read_labels, read_values
-from preprocessing.ids import NodeIds, look_alikes, number_by_first_use, read_ids
-from preprocessing.numbers import Column
+from preprocessing import features as feature_columns
+from preprocessing.graph_kind import check_directed, describe_kind, is_reversed, stated_kind
+from preprocessing.ids import NodeIds, by_first_use, id_remarks, number_ids, read_ids
+from preprocessing.layout import Expected
+from preprocessing.node_features import read_node_features
+from preprocessing.roles import ROLES, check_roles, find_roles, position, positions
 from preprocessing.settings import Importing, Reading
-from preprocessing.sources import as_column, open_source
-from preprocessing.table import Source, Table, is_obvious, plain_name
+from preprocessing.sources import open_source
+from preprocessing.table import Column, Source, Table, matches
 from preprocessing.times import Clock
 from utils.data.datasets import DESCRIPTION_FILE, write_dataset
 from utils.data.events import Events
@@ -20,12 +25,14 @@ from utils.data.splits import split_times
 from utils.errors import DiffDyGError
 from utils.files import FORMAT_VERSIONS, write_json
 
-ROLES = ("source", "destination", "time")
+# Models see the training period as about this long, whatever its unit: as many seconds as in a typical benchmark.
+_TRAINING_SPAN = 2**23
+_PARTS = (r"0(\.0)?|train(ing)?", r"1(\.0)?|val|valid(ation)?|dev", r"2(\.0)?|test(ing)?")
 
 
 @dataclass
 class Imported:
-    """Everything that a dataset's folder holds. Feature tables have no padding row."""
+    """Everything that a dataset's folder holds. Feature tables have no padding row, and times are not scaled."""
 
     events: Events
     labels: np.ndarray
@@ -42,176 +49,180 @@ class Imported:
             write_json(folder / DESCRIPTION_FILE, {"format_version": FORMAT_VERSIONS["dataset"], **self.description})
 
 
-def read_times(table: Table, position: int, clock: Clock, decimal: str) -> tuple[np.ndarray, Clock]:
-    values, valid, clock = clock.read(table.columns[position], decimal, table.place)
-    table.reject(~valid, f"the time is not {clock.kind}", position)
-    return values, clock
-
-
-def one_time(value: Any, clock: Clock, what: str) -> float:
-    values, valid, _ = clock.read(as_column([value]), "auto", lambda _: what)
-    if not valid[0]:
-        raise DiffDyGError(f"{what} {value!r} is not {clock.kind}, as the dataset's times are.")
-    return float(clock.elapsed(values)[0])
-
-
-def _column_name(source: Source, position: int) -> str:
-    return source.names[position] or str(position)
+def join_time_columns(table: Table, places: list[int]) -> int:
+    """Put a date and a clock together in the date's place, which is returned."""
+    if len(places) > 1:
+        parts = [table.columns[place].cast(pa.string()) for place in places]
+        parts[0] = pc.replace_substring_regex(parts[0], r"[ T]00:00:00(\.0+)?Z?$", "")
+        table.columns[places[0]] = pc.binary_join_element_wise(*parts, " ")
+    return places[0]
 
 
 def import_events(
-    rows: Any, reading: Reading, options: Importing, remarks: list[str], node_rows: Any = None
+    rows: Any, reading: Reading, importing: Importing, remarks: list[str], node_rows: Any = None
 ) -> Imported:
-    typed = {role: getattr(reading, role) for role in ROLES}
-    wanted, as_categories = options.features, options.categorical
-    source = open_source(rows, reading.encoding, [*typed.values(), options.label, *wanted])
-    roles, categorical = source.roles(typed), source.positions(as_categories, "categorical")
-    features = list(dict.fromkeys(source.positions(wanted, "features") + categorical))
-    label = source.position(options.label, "label") if options.label else None
-    used = sorted({*roles.values(), *features} | ({label} - {None}))  # type: ignore[type-var]
-    table = source.read(used)  # type: ignore[arg-type]
-    remarks += source.remarks
-    remarks.append(
-        "Columns: " + ", ".join(f"{role} {_column_name(source, place)!r}" for role, place in roles.items()) + "."
-    )
-    if unused := [repr(_column_name(source, place)) for place in range(len(source.names)) if place not in used]:
-        remarks.append(
-            f"Not used: {', '.join(unused[:12])}{', …' * (len(unused) > 12)}. --features and --label take them in."
-        )
+    typed = {"source": [reading.source], "destination": [reading.destination], "time": list(reading.time)}
+    named = [reading.source, reading.destination, *reading.time, importing.label, *importing.features]
+    source = open_source(rows, reading, Expected(named))
+    roles = find_roles(source, typed)
+    categorical = positions(source, importing.categorical, "categorical")
+    places = list(dict.fromkeys(positions(source, importing.features, "features") + categorical))
+    extras = {flag: position(source, name, flag) for flag in ("label", "split") if (name := getattr(importing, flag))}
+    end_names = [source.name(roles[role][0]) for role in ROLES[:2]]
+    kind = stated_kind(end_names, source.first_line, importing)
+    if kind == "undirected" and importing.label:
+        raise DiffDyGError("--label describes an event's source, which an undirected event lacks. Leave out one.")
+    table = source.read(sorted({*roles["source"], *roles["destination"], *roles["time"], *places, *extras.values()}))
 
-    ends = [read_ids(table, roles[role], role) for role in ROLES[:2]]
-    times, clock = read_times(
-        table, roles["time"], Clock.for_column(table.columns[roles["time"]], reading.date_order), reading.decimal
-    )
-    labels = np.zeros(len(times)) if label is None else read_labels(table, label, reading.decimal)
-    names = [_column_name(source, place) for place in features]
-    values = [
-        read_values(table, p, name, p in categorical or None, reading.decimal)
-        for p, name in zip(features, names, strict=True)
-    ]
-    if not options.skip_bad_rows or not table.good.any():
-        table.bad.check("Correct them, or give --skip_bad_rows to leave them out." * bool(table.good.any()))
-    if not table.good.any():
-        raise DiffDyGError(f"{source.origin} holds no events.")
-    remarks += [f"Dropped {count:,} row{'s' * (count > 1)} where {cause}." for cause, count in table.bad.counts.items()]
-    order = np.flatnonzero(table.good)
+    time_place = join_time_columns(table, roles["time"])
+    marks = feature_columns.decimal_marks(table, [time_place, *places], reading.decimal, source.decimal)
+    ends = [read_ids(table, roles[role][0], role, bool(reading.null_ids)) for role in ROLES[:2]]
+    clock, times = Clock.learn(table, time_place, reading, importing.time_unit, marks[time_place])
+    guessed = {role: roles[role][0] for role in ROLES if not any(typed[role])}
+    check_roles(source, table, guessed, None if clock.unit or (clock.dates and table.good.any()) else times)
+    labels = feature_columns.read_labels(table, extras["label"]) if importing.label else np.zeros(len(times))
+    parts = _read_parts(table, extras["split"]) if importing.split else None
+    features = [feature_columns.feature_kind(table, p, source.name(p), marks[p], p in categorical) for p in places]
+    values = [feature_columns.read_values(table, p, feature) for p, feature in zip(places, features, strict=True)]
+    order = _good_rows(table, importing.skip_bad_rows)
     order = order[times[order].argsort(kind="stable")]
+    remarks += _reading_remarks(source, table, roles, clock, marks)
     del table
 
     clock = replace(clock, origin=times[order[0]].item())
-    src, dst, ids = _number_nodes(ends, order, options.bipartite)
-    if similar := look_alikes(ids.names):
-        remarks.append("Ids are taken exactly as they are written, so {!r} and {!r} are two nodes.".format(*similar))
-    events = Events(src, dst, torch.from_numpy(clock.elapsed(times[order])), torch.arange(1, len(order) + 1))
-    description: dict[str, Any] = {"columns": {role: _column_name(source, place) for role, place in roles.items()}}
-    description |= {"clock": asdict(clock), "decimal": reading.decimal}
-    if options.val_time or options.test_time:
-        description["split_times"] = _own_split(options, clock, events)
-    training_ends = (description.get("split_times") or split_times(events.time, options.val_ratio, options.test_ratio))[
-        0
-    ]
-    training = int(np.searchsorted(events.time.numpy(), training_ends, side="right"))
+    elapsed = clock.elapsed(times[order])
+    own_split = _own_split(importing, clock, elapsed, None if parts is None else parts[order], remarks)
+    clock, training = _scaled(clock, elapsed, own_split, importing)
+    remarks += _stray_times(clock, elapsed / clock.scale)
+    src, dst, ids = _nodes(ends, order, elapsed / clock.scale, kind, end_names, importing)
+    del ends
+    remarks += id_remarks(ids, src, dst, reading)
+    remarks.append(describe_kind(kind, src, dst))
+    events = Events(*map(torch.from_numpy, (src, dst, elapsed, np.arange(1, len(order) + 1))))
 
-    fitted = [fit_feature(name, column, order[:training]) for name, column in zip(names, values, strict=True)]
-    description["features"] = [asdict(feature) for feature in fitted]
-    remarks += _feature_remarks(fitted, values)
-    node_rows = options.node_features or None if node_rows is None else node_rows
-    if node_rows is None:
-        node_features = np.zeros((len(ids), options.node_feat_dim), dtype=np.float32)
-    else:
-        node_features = _node_features(node_rows, reading, ids, events[:training].nodes().numpy(), remarks)
-    if fitted or node_rows is not None:
-        description["scaled_until"] = float(events.time[training - 1])
-    return Imported(events, labels[order], encode_features(fitted, values, order), node_features, ids, description)
-
-
-def _number_nodes(ends: list[Column], order: np.ndarray, bipartite: bool) -> tuple[torch.Tensor, torch.Tensor, NodeIds]:
-    if bipartite:
-        ((src,), sources), ((dst,), destinations) = (number_by_first_use(end, order=order) for end in ends)
-        dst, ids = (
-            dst + len(sources),
-            NodeIds(sources + destinations, [False] * len(sources) + [True] * len(destinations)),
+    features = [feature_columns.fit_feature(f, v, order[:training]) for f, v in zip(features, values, strict=True)]
+    remarks += feature_columns.feature_remarks(features, values, order)
+    node_features = np.zeros((len(ids), importing.node_feat_dim), dtype=np.float32)
+    if node_rows is not None:
+        node_features = read_node_features(
+            node_rows, reading, ids, end_names, events[:training].nodes().numpy(), remarks
         )
-    else:
-        (src, dst), names = number_by_first_use(*ends, order=order)
-        ids = NodeIds(names)
-    return torch.from_numpy(src + 1), torch.from_numpy(dst + 1), ids
+    description = {
+        "columns": {role: [source.name(place) for place in roles[role]] for role in ROLES},
+        "file": source.layout | {"names": source.names, "comment": reading.comment, "null_ids": reading.null_ids},
+        "clock": asdict(clock),
+        "features": [asdict(feature) for feature in features],
+        "undirected": kind == "undirected",
+        "hold_out_nodes": False,
+        "split_times": own_split,
+    }
+    if features or node_rows is not None:
+        description["scaled_until"] = float(elapsed[training - 1])
+    edge_features = feature_columns.encode_features(features, values, order)
+    return Imported(events, labels[order], edge_features, node_features, ids, description)
 
 
-def _own_split(options: Importing, clock: Clock, events: Events) -> list[float]:
-    if not (options.val_time and options.test_time):
-        raise DiffDyGError("Give both --val_time and --test_time, or neither.")
-    times = [one_time(options.val_time, clock, "--val_time"), one_time(options.test_time, clock, "--test_time")]
-    if not 0 < (events.time <= times[0]).sum() < (events.time <= times[1]).sum() < len(events):
-        raise DiffDyGError(
-            "--val_time and --test_time must leave events before, between and after them. The events run from "
-            f"{clock.show(0)} to {clock.show(float(events.time[-1]))}."
-        )
-    return times
+def _good_rows(table: Table, skip_bad_rows: bool) -> np.ndarray:
+    if not table.good.any():
+        table.check()
+        raise DiffDyGError(f"{table.origin} holds no events.")
+    if not skip_bad_rows:
+        table.check("Correct them, or give --skip_bad_rows to leave them out.")
+    return np.flatnonzero(table.good)
 
 
-def _feature_remarks(features: list[Feature], values: list[np.ndarray | Column]) -> list[str]:
+def _reading_remarks(
+    source: Source, table: Table, roles: dict[str, list[int]], clock: Clock, marks: dict[int, str]
+) -> list[str]:
+    good, bad = int(table.good.sum()), table.causes.total()
     remarks = [
-        f"{feature.name!r} has {feature.width} categories." for feature in features if feature.categories is not None
+        f"Read {good + bad + table.passed_over:,} {table.unit}s of {source.origin}: {good:,} events, {bad:,} bad, "
+        f"{table.passed_over:,} passed over."
     ]
-    for feature, column in zip(features, values, strict=True):
-        if missing := int(np.isnan(column).sum() if isinstance(column, np.ndarray) else column.null_count):
-            taken = "the training mean" if feature.categories is None else "no category"
-            remarks.append(f"{feature.name!r} is missing in {missing:,} rows, which get {taken}.")
-    return remarks
-
-
-def _node_features(
-    rows: Any, reading: Reading, ids: NodeIds, training_nodes: np.ndarray, remarks: list[str]
-) -> np.ndarray:
-    """Nodes that the file lists but no event has are added to `ids`, so that they can be scored later."""
-    source = open_source(rows, reading.encoding, fewest_columns=2)
-    places = range(len(source.names))
-    key = next((place for place in places if is_obvious("node", source.names[place])), 0)
-    side = next((place for place in places if ids.bipartite and plain_name(source.names[place]) == "side"), None)
-    features, table = [place for place in places if place not in (key, side)], source.read(places)
-    names = read_ids(table, key, "node's id").to_pylist()
-    values = [read_values(table, place, _column_name(source, place), None, reading.decimal) for place in features]
-
-    found = np.array([[ids.find(name, end) for end in (False, True)] for name in names], dtype=np.int64).reshape(-1, 2)
-    is_destination = found[:, 0] == 0
-    if side is not None:
-        stated = [str(value).lower() for value in table.columns[side].to_pylist()]
-        is_destination = np.array([is_obvious("destination", value) for value in stated], dtype=bool)
-        table.reject(
-            ~is_destination & ~np.array([is_obvious("source", v) for v in stated]),
-            "the side is not source or destination",
-            side,
-        )
-    elif ids.bipartite:
-        table.reject(
-            (found[:, 0] > 0) & (found[:, 1] > 0),
-            "a source and a destination have this id; add a column called side",
-            key,
-        )
-    if not found.any():
-        raise DiffDyGError(f"No id in column {_column_name(source, key)!r} of {source.origin} occurs in the events.")
-    # In a bipartite graph, a node without events has no side unless the file says.
-    placeable = (found.max(1) > 0) | (side is not None or not ids.bipartite)
-    nodes = np.array(
-        [
-            ids.find(n, end) or ids.add(n, end) if ok else 0
-            for n, end, ok in zip(names, is_destination.tolist(), placeable, strict=True)
-        ]
-    )
-    first = np.zeros(len(nodes), dtype=bool)
-    first[np.unique(nodes, return_index=True)[1]] = True
-    table.reject(~first & (nodes > 0), "the node is listed twice", key)
-    table.bad.check()
-
-    training_rows = np.flatnonzero(np.isin(nodes, training_nodes))
-    fitted = [
-        fit_feature(_column_name(source, p), column, training_rows) for p, column in zip(features, values, strict=True)
+    remarks += [f"Dropped {count:,} row{'s' * (count > 1)} where {cause}." for cause, count in table.causes.items()]
+    layout = [f"{flag} {value!r}".lower() for flag, value in source.layout.items()]
+    if layout := layout + [f"decimal {mark!r}" for mark in sorted(set(marks.values()) - {"auto"})]:
+        remarks.append(f"Layout: {', '.join(layout)}.")
+    named = [f"{role} " + " ".join(repr(source.name(place)) for place in roles[role]) for role in ROLES]
+    remarks.append(f"Columns: {', '.join(named)}.")
+    if unused := [repr(source.name(place)) for place in range(len(source.names)) if place not in table.columns]:
+        shown = ", ".join(unused[:12]) + ", …" * (len(unused) > 12)
+        remarks.append(f"Not used: {shown}. --features and --label take them in.")
+    if clock.dates:
+        return [*remarks, f"Times: dates, as {' or '.join(map(repr, clock.formats[:3])) or 'in ISO 8601'}."]
+    return [
+        *remarks,
+        f"Times: numbers of {clock.unit or 'no known unit (see --time_unit)'}{' since 1970' * clock.unix}.",
     ]
-    encoded = np.zeros((len(ids) + 1, sum(feature.width for feature in fitted)), dtype=np.float32)
-    encoded[nodes] = encode_features(fitted, values, np.arange(len(nodes)))
-    remarks += source.remarks + _feature_remarks(fitted, values)
-    remarks.append(f"{(nodes > 0).sum():,} of {len(ids):,} nodes have features; the others get zeros.")
-    if unplaced := int((nodes == 0).sum()):
-        remarks.append(f"Left out {unplaced:,} rows of node features whose ids have no events and no side.")
-    return encoded[1:]
+
+
+def _read_parts(table: Table, place: int) -> np.ndarray:
+    """0 for training, 1 for validation and 2 for the test."""
+    found = np.stack([matches(table.columns[place].cast(pa.string()), f"(?i)^({part})$") for part in _PARTS])
+    table.reject(found.sum(0) == 0, "the split is not train, valid or test, nor 0, 1 or 2", place)
+    return found.argmax(0)
+
+
+def _own_split(
+    importing: Importing, clock: Clock, time: np.ndarray, parts: np.ndarray | None, remarks: list[str]
+) -> list[float] | None:
+    """The last times of training and of validation, if the user gives them."""
+    typed = {"--val_time": importing.val_time, "--test_time": importing.test_time}
+    if parts is None and not any(typed.values()):
+        return None
+    if any(typed.values()) and (parts is not None or not all(typed.values())):
+        raise DiffDyGError("Give both --val_time and --test_time, or --split, or none of them.")
+    if parts is None:
+        ends = [clock.time_of(value, flag) for flag, value in typed.items()]
+    else:
+        ends = [float(time[parts <= part].max(initial=-1)) for part in (0, 1)]
+        for part, end in enumerate(ends):
+            if (early := time[parts > part].min(initial=np.inf)) < end:
+                raise DiffDyGError(
+                    f"--split must follow time, but {('training', 'validation')[part]} lasts until "
+                    f"{clock.describe(end)}, and a later part starts at {clock.describe(early)}."
+                )
+        if moved := int((np.searchsorted(ends, time) != parts).sum()):
+            remarks.append(f"Events of one time stay together, so {moved:,} join the part before their own.")
+    if not 0 < (time <= ends[0]).sum() < (time <= ends[1]).sum() < len(time):
+        raise DiffDyGError(
+            f"{'--val_time and --test_time' if parts is None else '--split'} must leave events before, between and "
+            f"after the two times. The events run from {clock.describe(0)} to {clock.describe(time[-1])}."
+        )
+    return ends
+
+
+def _scaled(clock: Clock, time: np.ndarray, own_split: list[float] | None, importing: Importing) -> tuple[Clock, int]:
+    """The clock with its scale, and the number of training events."""
+    last = int((len(time) - 1) * max(1 - importing.val_ratio - importing.test_ratio, 0))
+    last = int(np.searchsorted(time, own_split[0], side="right")) - 1 if own_split else last
+    span = time[last] - time[last // 10] or time[last]  # without the first tenth, where placeholders such as 0 land
+    scale = float(span / _TRAINING_SPAN) or 1.0
+    if not own_split:  # as training will find it, whatever the rounding
+        end, _ = split_times(torch.from_numpy(time / scale), importing.val_ratio, importing.test_ratio)
+        last = int(np.searchsorted(time / scale, end, side="right")) - 1
+    return replace(clock, scale=scale), last + 1
+
+
+def _stray_times(clock: Clock, time: np.ndarray) -> list[str]:
+    low, high = time[len(time) // 10], time[-1 - len(time) // 10]
+    stray = time[np.abs(time - (low + high) / 2) > 10 * (high - low)]
+    if low == high or not len(stray):
+        return []
+    return [f"Check the times: {len(stray):,} of them, such as {clock.describe(stray[-1])}, lie far from the others."]
+
+
+def _nodes(
+    ends: list[Column], order: np.ndarray, time: np.ndarray, kind: str, end_names: list[str], importing: Importing
+) -> tuple[np.ndarray, np.ndarray, NodeIds]:
+    if kind == "bipartite":
+        ((src,), sources), ((dst,), destinations) = (number_ids([end], order) for end in ends)
+        sides = [False] * len(sources) + [True] * len(destinations)
+        return src + 1, dst + 1 + len(sources), NodeIds(sources + destinations, sides)
+    pairs, names = number_ids(ends, order)
+    if kind == "undirected":
+        pairs, first_used = by_first_use(np.where(is_reversed(names, pairs[0], pairs[1], time), pairs[::-1], pairs))
+        names = [names[node] for node in first_used]
+    elif not kind:
+        check_directed(pairs[0], pairs[1], names, end_names, importing.bipartite is False)
+    return pairs[0] + 1, pairs[1] + 1, NodeIds(names)

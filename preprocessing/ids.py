@@ -1,66 +1,81 @@
 """The user's ids, which are text, and the node numbers that stand for them."""
 
 import json
+import re
 import unicodedata
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from preprocessing.numbers import Column
-from preprocessing.table import Table
+from preprocessing.numbers import MISSING, is_missing
+from preprocessing.settings import Reading
+from preprocessing.table import ENOUGH_ROWS, Column, Table
+from utils.errors import DiffDyGError
 from utils.files import FORMAT_VERSIONS, read_json, write_bytes
 
 IDS_FILE = "node_ids.json"
+SPREADSHEET_GUARD = r"^'(?=[-+=@])"  # our CSV output puts it before an id that a spreadsheet would run
 
 
-def read_ids(table: Table, position: int, role: str) -> Column:
+def read_ids(table: Table, position: int, role: str, null_ids: bool = False) -> Column:
     column = table.columns[position]
     if pa.types.is_floating(column.type):  # pandas turns whole numbers into floats when one is missing
         values = np.asarray(column, dtype=np.float64)
-        exact = 2 ** (np.finfo(column.type.to_pandas_dtype()).nmant + 1)
-        table.reject(
-            np.abs(values) >= exact, f"the {role} is a float too large to be an exact id; read it as text", position
-        )
-        whole = pc.cast(pc.cast(column, pa.int64(), safe=False), pa.string())
-        column = pc.if_else(
-            pa.array(np.isnan(values)), None, pc.if_else(pa.array(values % 1 == 0), whole, column.cast(pa.string()))
-        )
+        is_inexact = np.abs(values) >= 2 ** (np.finfo(column.type.to_pandas_dtype()).nmant + 1)
+        table.reject(is_inexact, f"the {role} is a float too large to be an exact id; read it as text", position)
+        whole = column.cast(pa.int64(), safe=False).cast(pa.string())
+        column = pc.if_else(np.isnan(values), None, pc.if_else(values % 1 == 0, whole, column.cast(pa.string())))
     text = pc.fill_null(column.cast(pa.string()), "")
-    table.reject(np.asarray(pc.equal(text, "")), f"the {role} is empty")
+    table.reject(is_missing(text) if null_ids else np.asarray(pc.equal(text, "")), f"the {role} is empty")
     return text
 
 
-def number_by_first_use(*columns: Column, order: np.ndarray) -> tuple[list[np.ndarray], list[str]]:
-    """Numbers from 0 for the rows in the given order, and the id of each number.
-
-    Numbering by first use makes a node's number independent of the order in which the file lists its rows.
-    """
-    encoded = pc.dictionary_encode(
-        pa.chunked_array([chunk for column in columns for chunk in column.chunks], pa.string())
-    )
-    codes = np.concatenate([chunk.indices for chunk in encoded.chunks]).reshape(len(columns), -1)[:, order]
-    renumbered = pc.dictionary_encode(pa.array(codes.T.reshape(-1)))
-    numbers = np.asarray(renumbered.indices).reshape(-1, len(columns)).T
-    names = encoded.chunks[-1].dictionary.take(renumbered.dictionary).to_pylist()
-    same = np.asarray(pc.dictionary_encode(pa.array(map(_key, names), pa.string())).indices, dtype=np.int64)
-    return [same[row] for row in numbers], [names[first] for first in np.unique(same, return_index=True)[1]]
-
-
-def _key(name: str) -> str:
-    """An accented letter has two spellings in Unicode. Both mean one node, which keeps the spelling seen first."""
+def id_key(name: str) -> str:
+    """One node may be spelled 17850 or 17850.0, and with an accent as one character or two."""
+    if name.endswith(".0") or name.startswith("'"):
+        name = re.sub(r"^(-?\d+)\.0$", r"\1", re.sub(SPREADSHEET_GUARD, "", name))
     return unicodedata.normalize("NFC", name)
 
 
-def look_alikes(names: list[str]) -> list[str]:
-    """Two ids that differ only in letter case or a trailing .0, if there are any."""
-    seen: dict[str, str] = {}
-    for name in names:
-        if (other := seen.setdefault(name.casefold().removesuffix(".0"), name)) != name:
-            return [other, name]
-    return []
+def by_first_use(codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Codes [ends, events] renumbered from 0 in the order of their first use, and each new number's old code."""
+    numbers, old = pd.factorize(codes.T.reshape(-1))
+    return numbers.reshape(-1, len(codes)).T, old
+
+
+def number_ids(columns: Sequence[Column], order: np.ndarray) -> tuple[np.ndarray, list[str]]:
+    """Numbers [columns, events] for the rows in the order of time, and each number's id as it was first spelled."""
+    encoded = pc.dictionary_encode(pa.chunked_array([chunk for column in columns for chunk in column.chunks]))
+    codes = np.concatenate([chunk.indices for chunk in encoded.chunks]).reshape(len(columns), -1)
+    numbers, used = by_first_use(codes[:, order])
+    names = encoded.chunks[-1].dictionary.take(used).to_pylist()
+    same = np.asarray(pc.dictionary_encode(pa.array(map(id_key, names), pa.string())).indices, dtype=np.int64)
+    return same[numbers], [names[first] for first in np.unique(same, return_index=True)[1]]
+
+
+def id_remarks(ids: "NodeIds", src: np.ndarray, dst: np.ndarray, reading: Reading) -> list[str]:
+    """Remark on ids that may not be what they seem, and ask about those that would spoil the dataset."""
+    remarks, seen = {}, dict[str, str]()
+    for node, name in enumerate(ids.names, 1):
+        if (other := seen.setdefault(name.casefold(), name)) != name:
+            remarks["case"] = f"Letter case counts, so {other!r} and {name!r} are two nodes."
+        if name.lower() in MISSING and reading.null_ids is None:
+            count = int(((src == node) | (dst == node)).sum())
+            found = f"The id {name!r} is in {count:,} of {len(src):,} events"
+            if 3 * count > len(src) >= ENOUGH_ROWS:
+                raise DiffDyGError(f"{found}. Give --null_ids if it means that there is no id, or --null_ids false.")
+            remarks[name] = f"{found}, and is taken as a node (see --null_ids)."
+        if name[0] in "#%" and not reading.comment and name[1:2] == " " and ids.find(name[1:].strip(), False):
+            raise DiffDyGError(
+                f"A row that starts with {name!r} could be a comment or an event. Give --comment {name[0]!r} to pass "
+                "over such rows, or --comment none."
+            )
+    return list(remarks.values())
 
 
 class NodeIds:
@@ -78,19 +93,22 @@ class NodeIds:
 
     @cached_property
     def _numbers(self) -> tuple[dict[str, int], dict[str, int]]:
-        if self.is_destination is None:
-            return (numbers := dict(zip(map(_key, self.names), range(1, len(self) + 1), strict=True))), numbers
-        sides: tuple[dict[str, int], dict[str, int]] = {}, {}
-        for number, (name, side) in enumerate(zip(self.names, self.is_destination, strict=True), 1):
-            sides[side][_key(name)] = number
+        """For each side. A spelling that is itself an id wins over another id's key."""
+        sources: dict[str, int] = {}
+        sides = sources, {} if self.bipartite else sources
+        for number, name in enumerate(self.names, 1):
+            numbers = sides[bool(self.is_destination and self.is_destination[number - 1])]
+            numbers.setdefault(id_key(name), number)
+            numbers[name] = number
         return sides
 
     def find(self, name: str, destination: bool) -> int:
         """0 for an id that is not known."""
-        return self._numbers[destination].get(_key(name), 0)
+        numbers = self._numbers[destination]
+        return numbers.get(name) or numbers.get(id_key(name), 0)
 
     def add(self, name: str, destination: bool) -> int:
-        self._numbers[destination][_key(name)] = len(self) + 1
+        self._numbers[destination][id_key(name)] = len(self) + 1
         self.names.append(name)
         if self.is_destination is not None:
             self.is_destination.append(destination)

@@ -1,23 +1,32 @@
 """Queries and new events, read as their dataset's import was."""
 
-from collections.abc import Sequence
+import datetime
+import re
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-import torch
+import pyarrow as pa
 from torch import Tensor
 
-from preprocessing.event_import import ROLES, one_time, read_times
+from preprocessing.event_import import join_time_columns
 from preprocessing.features import Feature, encode_features, read_values
-from preprocessing.ids import read_ids
+from preprocessing.graph_kind import is_reversed
+from preprocessing.ids import SPREADSHEET_GUARD, read_ids
+from preprocessing.layout import Expected
+from preprocessing.numbers import looks_numeric
+from preprocessing.roles import ROLES, find_roles, means, plain_name, position, words
 from preprocessing.settings import Reading
-from preprocessing.sources import as_column, is_temporal_data, open_source, temporal_data_frame
-from preprocessing.table import BadRows, Source, Table
+from preprocessing.sources import as_column, is_temporal_data, open_source
+from preprocessing.table import Source, Table, even_sample, matches
 from preprocessing.times import clock_of
 from utils.data.datasets import Dataset
 from utils.errors import DiffDyGError
+
+_TIME_WORDS = {"time", "date", "timestamp", "datetime", "ts", "at", "when", "day", "asof"}
+_NEVER_TIMES = {"", "score", "rank", "label"}
 
 
 class Queries(NamedTuple):
@@ -36,48 +45,65 @@ class NewEvents(NamedTuple):
     skipped: int = 0  # bad rows that were left out
 
 
+def _listed(values: Any) -> list[Any]:
+    """One value or any iterable of them, as Python's own values. Dates become text, which loses no digit."""
+    values = values.tolist() if isinstance(values, Tensor) else values
+    is_one = isinstance(values, str | bytes) or not isinstance(values, Iterable) or getattr(values, "ndim", 1) == 0
+    values = [np.asarray(values)[()] if isinstance(values, np.ndarray) else values] if is_one else values
+    values = [value.tolist() if isinstance(value, Tensor) else value for value in values]
+    if any(isinstance(value, list | tuple | np.ndarray) for value in values):
+        raise DiffDyGError("Expected one value or a flat list of them, not a list of lists.")
+    return [str(value) if isinstance(value, datetime.date | np.datetime64) else value for value in values]
+
+
 class LaterRows:
     """Rows are a file's path, a DataFrame or a list. A `Reading` overrides what the import decided."""
 
     def __init__(self, dataset: Dataset) -> None:
         description = dataset.description or {}
-        self._dataset, self.clock = dataset, clock_of(dataset)
-        self._features = [Feature(**feature) for feature in description.get("features", [])]
-        self._columns, self._decimal = description.get("columns", {}), description.get("decimal", "auto")
+        self._dataset, self.clock, self._file = dataset, clock_of(dataset), description.get("file", {})
+        # The first format stored one decimal mark for all features, and one name for each role.
+        decimal = {"decimal": description.get("decimal", "auto")}
+        self._features = [Feature(**decimal | feature) for feature in description.get("features", [])]
+        self._columns = {role: _listed(names) for role, names in description.get("columns", {}).items()}
 
     def ids(self, ids: Any, role: str) -> list[str]:
         """One id or several, as text."""
-        values = [ids] if np.ndim(ids) == 0 and not isinstance(ids, set | frozenset | range) else list(ids)
-        values = [value.item() if isinstance(value, Tensor) else value for value in values]
-        table = Table({0: as_column(values)}, np.arange(1, len(values) + 1), BadRows(f"The list of {role}s", "item"))
+        values = _listed(ids)
+        if all(isinstance(value, str) and value.strip() for value in values):
+            return [str(value).strip() for value in values]
+        table = Table(f"The list of {role}s", {0: as_column(values)}, np.arange(1, len(values) + 1), "item")
         names: list[str] = read_ids(table, 0, role).to_pylist()
-        table.bad.check()
+        table.check()
         return names
 
     def times(self, times: Any) -> np.ndarray:
         """One time or several, on the dataset's clock."""
-        if np.ndim(times) == 0:
-            return np.array([one_time(times, self.clock, "The time")])
-        column = as_column(np.asarray(times) if isinstance(times, Tensor) else times)
-        table = Table({0: column}, np.arange(1, len(times) + 1), BadRows("The list of times", "item"))
-        time = self.clock.elapsed(read_times(table, 0, self.clock, self._decimal)[0])
-        table.bad.check()
+        values = _listed(times)
+        if len(values) == 1:
+            return np.array([self.clock.time_of(values[0], "The time")])
+        table = Table("The list of times", {0: as_column(values)}, np.arange(1, len(values) + 1), "item")
+        time = self._times(table, [0], Reading())
+        table.check()
         return time
 
     def sources(self, rows: Any, reading: Reading) -> list[str]:
         """The ids in the source column."""
         source, roles = self._open(rows, reading, ["source"])
-        table = source.read([roles["source"]])
-        names: list[str] = read_ids(table, roles["source"], "source").to_pylist()
-        table.bad.check()
+        table = source.read(roles["source"])
+        names = self._ids(table, roles, "source", reading)
+        table.check()
         return names
 
     def queries(self, rows: Any, reading: Reading) -> Queries:
-        source, roles = self._open(rows, reading, ROLES, optional=["time"])
-        table = source.read(list(roles.values()))
-        sources, destinations = (read_ids(table, roles[role], role).to_pylist() for role in ROLES[:2])
-        time = self._read_times(table, roles["time"], reading) if "time" in roles else None
-        table.bad.check()
+        source, roles = self._open(rows, reading, ROLES, optional="time")
+        used = [place for places in roles.values() for place in places]
+        table = source.read(used if roles["time"] else range(len(source.names)))
+        if not roles["time"]:
+            self._check_no_time(source, table, [place for place in table.columns if place not in used])
+        sources, destinations = (self._ids(table, roles, role, reading) for role in ROLES[:2])
+        time = self._times(table, roles["time"], reading) if roles["time"] else None
+        table.check()
         return Queries(sources, destinations, time)
 
     def events(self, rows: Any, features: Any, reading: Reading, skip_bad_rows: bool = False) -> NewEvents:
@@ -87,51 +113,100 @@ class LaterRows:
         if features is None and not self._features and is_temporal_data(rows):
             features = getattr(rows, "msg", None)
         source, roles = self._open(rows, reading, ROLES)
-        places = [source.position(feature.name, "features") for feature in self._features] if features is None else []
-        table = source.read(sorted({*roles.values(), *places}))
-        sources, destinations = (read_ids(table, roles[role], role).to_pylist() for role in ROLES[:2])
-        time = self._read_times(table, roles["time"], reading)
+        places = [position(source, feature.name, "features") for feature in self._features] if features is None else []
+        table = source.read(sorted({*roles["source"], *roles["destination"], *roles["time"], *places}))
+        names = [name for role in ROLES[:2] for name in self._ids(table, roles, role, reading)]
+        time = self._times(table, roles["time"], reading)
         if places:
-            values = [
-                read_values(table, p, f.name, f.categories is not None, self._decimal_of(reading))
-                for p, f in zip(places, self._features, strict=True)
-            ]
+            marked = [replace(f, decimal=reading.decimal) if reading.decimal != "auto" else f for f in self._features]
+            values = [read_values(table, place, feature) for place, feature in zip(places, marked, strict=True)]
             encoded = encode_features(self._features, values, np.arange(len(time)))
         else:
-            encoded = self._given_features(features, len(time)).numpy()
+            encoded = self._given_features(features, len(time))
         if not skip_bad_rows:
-            table.bad.check("Nothing was added.")
-        kept, skipped = np.flatnonzero(table.good), sum(table.bad.counts.values())
-        sources, destinations = ([end[row] for row in kept] for end in (sources, destinations))
-        return NewEvents(sources, destinations, time[kept], encoded[kept], skipped)
-
-    def _decimal_of(self, reading: Reading) -> str:
-        return self._decimal if reading.decimal == "auto" else reading.decimal
+            table.check("Nothing was added.")
+        kept = np.flatnonzero(table.good)
+        pairs = np.stack([kept, kept + len(time)])
+        if self._dataset.undirected:
+            pairs = np.where(is_reversed(names, pairs[0], pairs[1], time[kept]), pairs[::-1], pairs)
+        sources, destinations = ([names[index] for index in end] for end in pairs.tolist())
+        return NewEvents(sources, destinations, time[kept], encoded[kept], table.causes.total())
 
     def _open(
-        self, rows: Any, reading: Reading, roles: Sequence[str], optional: Sequence[str] = ()
-    ) -> tuple[Source, dict[str, int]]:
-        rows = temporal_data_frame(rows) if is_temporal_data(rows) else rows
-        typed = {role: getattr(reading, role) for role in roles}
-        needed, names = len(roles) - len(optional), [*typed.values(), *self._columns.values()]
-        source = open_source(rows, reading.encoding, names, needed, only_ids=needed < len(ROLES))
-        if not source.has_header:  # laid out as the imported file was, if that had no header either
-            fits = all(name.isdecimal() and int(name) < len(source.names) for name in self._columns.values())
-            typed = {role: name or self._columns.get(role, "") * fits for role, name in typed.items()}
-        return source, source.roles(typed, optional, self._columns)
+        self, rows: Any, reading: Reading, roles: Sequence[str], optional: str = ""
+    ) -> tuple[Source, dict[str, list[int]]]:
+        typed = {role: [name for name in _listed(getattr(reading, role)) if name] for role in roles}
+        needed = len(roles) - bool(optional)
+        known = [name for names in (*typed.values(), *self._columns.values()) for name in names]
+        expected = Expected(known, needed, needed < len(ROLES), self._file.get("separator", ""))
+        reading = replace(reading, comment=reading.comment or self._file.get("comment", ""))
+        source = open_source(rows, reading, expected)
+        if (
+            reading.quotes is None
+            and self._file.get("quotes") is False
+            and source.layout.get("separator") == expected.separator
+        ):
+            source = open_source(rows, replace(reading, quotes=False), expected)
+        if not any(source.names):
+            source = replace(source, names=self._names_for(source))
+        present = {plain_name(source.name(place)) for place in range(len(source.names))}
+        for role, names in self._columns.items():
+            is_free = role in typed and not typed[role] and not any(names == others for others in typed.values())
+            if is_free and any(source.names) and present >= set(map(plain_name, names)):
+                typed[role] = names
+        return source, find_roles(source, typed, optional)
 
-    def _read_times(self, table: Table, position: int, reading: Reading) -> np.ndarray:
-        clock = self.clock if reading.date_order == "auto" else replace(self.clock, date_order=reading.date_order)
-        return clock.elapsed(read_times(table, position, clock, self._decimal_of(reading))[0])
+    def _names_for(self, source: Source) -> list[str]:
+        """Rows without a header are laid out as the imported file was, or are source, destination, time, features."""
+        width, imported = len(source.names), self._file.get("names", [])
+        used = [name for names in self._columns.values() for name in names]
+        is_short_list = width <= len(ROLES) and not source.layout and any(imported)
+        if width == len(imported) and not is_short_list:
+            return [name or str(place) for place, name in enumerate(imported)]
+        if used and not imported and all(name.isdecimal() and int(name) < width for name in used):
+            return [str(place) for place in range(width)]
+        used += [feature.name for feature in self._features]
+        return used if len(used) == width else source.names
 
-    def _given_features(self, features: Any, count: int) -> Tensor:
+    def _check_no_time(self, source: Source, table: Table, others: list[int]) -> None:
+        """A query that lost its time would be answered from its own future."""
+        harmless = _NEVER_TIMES | {plain_name(name) for name in self._file.get("names", [])}
+        harmless |= {plain_name(feature.name) for feature in self._features}
+        for place in others:
+            name, sample = source.names[place], even_sample(table.columns[place], 50)
+            text = sample.cast(pa.string())
+            has_dates = matches(text, r"^\d+[-/.]\w+[-/.]\d+|\d:\d\d|[A-Za-z]{3}.* \d{4}$|^[12]\d{7,18}(\.\d+)?$").any()
+            has_numbers = (
+                not (self.clock.dates or self.clock.unix) and looks_numeric(sample) and matches(text, r"\d").any()
+            )
+            is_unknown = plain_name(name) not in harmless or not any(source.names)
+            if has_dates or (has_numbers and is_unknown) or _TIME_WORDS & set(words(name)) or means(name, "time"):
+                raise DiffDyGError(
+                    f"The column {source.name(place)!r} of {source.origin} may be each query's time. If it is, give "
+                    f"--time {source.name(place)!r}; if not, remove it."
+                )
+
+    def _ids(self, table: Table, roles: dict[str, list[int]], role: str, reading: Reading) -> list[str]:
+        null_ids = self._file.get("null_ids") if reading.null_ids is None else reading.null_ids
+        names: list[str] = read_ids(table, roles[role][0], role, bool(null_ids)).to_pylist()
+        return [re.sub(SPREADSHEET_GUARD, "", name) if name[:1] == "'" else name for name in names]
+
+    def _times(self, table: Table, places: list[int], reading: Reading) -> np.ndarray:
+        clock = self.clock if reading.decimal == "auto" else replace(self.clock, decimal=reading.decimal)
+        if reading.date_order != "auto":
+            clock = replace(clock, date_order=reading.date_order, formats=())
+        if reading.time_format:
+            clock = replace(clock, formats=(reading.time_format,))
+        return clock.elapsed(clock.read(table, join_time_columns(table, places))) / clock.scale
+
+    def _given_features(self, features: Any, count: int) -> np.ndarray:
         needed, width = self._dataset.edge_features.shape[1], self._dataset.edge_width
         if features is None and not needed:
-            return torch.zeros(count, 0)
-        table = torch.zeros(0, 0) if features is None else torch.tensor(np.asarray(features, dtype=np.float32))
+            return np.zeros((count, 0), np.float32)
+        table = np.array([] if features is None else features, dtype=np.float32)
         table = table[:, None] if table.ndim == 1 else table
         fits = table.ndim == 2 and len(table) == count and needed <= table.shape[1] <= width
-        if not fits or not table.isfinite().all():
+        if not fits or not np.isfinite(table).all():
             raise DiffDyGError(
                 f"This dataset's events have features: pass `features`, finite numbers of shape ({count}, {width})."
             )

@@ -4,7 +4,6 @@ import dataclasses
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import torch
 from matplotlib.dates import ConciseDateFormatter
 
@@ -37,7 +36,7 @@ def summarise(dataset: Dataset, val_ratio: float, test_ratio: float, folder: Pat
             f"{len(events.nodes()):,} ({sources:,} sources, {destinations:,} destinations)",
         ),
         ("events", f"{len(events):,}"),
-        ("span", f"{clock.show(float(events.time[0]))} to {clock.show(float(events.time[-1]))}"),
+        ("span", f"{clock.describe(float(events.time[0]))} to {clock.describe(float(events.time[-1]))}"),
         ("ties", f"{int(per_time[per_time > 1].sum()) / len(events):.1%} of events share their time with another"),
         ("repeats", f"{1 - len(first_of_pair) / len(events):.1%} of events repeat an earlier pair"),
         ("features", f"{dataset.edge_features.shape[1]} per event, {dataset.node_features.shape[1]} per node"),
@@ -88,11 +87,9 @@ def _split_rows(splits: Splits, dataset: Dataset) -> list[tuple[str, str]]:
 
 def _plot_activity(events: Events, first_of_pair: np.ndarray, splits: Splits | None, clock: Clock, stem: Path) -> None:
     def shown(times: np.ndarray) -> np.ndarray:
-        if clock.dates:
-            return np.asarray(pd.to_datetime(clock.origin + times * 1e9, unit="ns").to_numpy())
-        return times + clock.origin
+        return clock.as_dates(times) if dated else times * clock.scale + clock.origin
 
-    time = events.time.numpy()
+    time, dated = events.time.numpy(), clock.dates or clock.unix
     edges = np.histogram_bin_edges(time, bins=min(100, len(np.unique(time))))
     figure, (plot,) = panels(1, width=8, height=3.2)
     for times, label, colour in ((time, "repeated pairs", COLOURS[0]), (time[first_of_pair], "new pairs", COLOURS[4])):
@@ -102,8 +99,8 @@ def _plot_activity(events: Events, first_of_pair: np.ndarray, splits: Splits | N
             plot.axvline(
                 shown(getattr(splits, part).time[:1].numpy())[0], color="black", linestyle=line, label=f"{part} starts"
             )
-    plot.set(xlabel="Time (UTC)" if clock.dates else "Time", ylabel="Events")
-    if clock.dates:
+    plot.set(xlabel="Time (UTC)" if dated else "Time", ylabel="Events")
+    if dated:
         plot.xaxis.set_major_formatter(ConciseDateFormatter(plot.xaxis.get_major_locator()))
     figure.legend(loc="outside upper center", ncols=4, frameon=False)
     save_figure(figure, stem, ["png"])

@@ -1,34 +1,28 @@
 """A user's rows before they mean anything, and the record of which rows are bad."""
 
-import re
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from utils.errors import DiffDyGError
 
+Column: TypeAlias = pa.ChunkedArray
 MAX_ROWS, MAX_CELLS = 100_000_000, 2**31
+ENOUGH_ROWS = 20  # fewer show nothing about what a column or a graph is
 _SHOWN = 5
 
-# Column names that need no flag, without case, punctuation or a trailing "id".
-OBVIOUS_NAMES = {
-    "source": "source src from u user sender actor customer head node1 fromnode sourcenode srcnode origin",
-    "destination": "destination dst dest to target tgt i v item recipient receiver product tail node2 tonode "
-    "targetnode destinationnode dstnode",
-    "time": "time ts t timestamp date datetime when createdat eventtime unixtime unixts",
-    "node": "node id name",
-}
+
+def matches(column: Column, pattern: str) -> np.ndarray:
+    return np.asarray(pc.fill_null(pc.match_substring_regex(column, pattern), False))
 
 
-def plain_name(name: str) -> str:
-    return re.sub(r"[\W_]+", "", name.casefold())
-
-
-def is_obvious(role: str, name: str) -> bool:
-    names = OBVIOUS_NAMES[role].split()
-    return plain_name(name) in names or plain_name(name).removesuffix("id") in names
+def even_sample(column: Column, size: int = 2000) -> Column:
+    return column if len(column) <= size else column.take(np.linspace(0, len(column) - 1, size).astype(np.int64))
 
 
 def check_size(origin: str, rows: float, columns: int) -> None:
@@ -39,121 +33,71 @@ def check_size(origin: str, rows: float, columns: int) -> None:
         )
 
 
-@dataclass
-class BadRows:
-    """Causes by line. Unless bad rows are to be skipped, `check` refuses the input."""
+def duckdb_connection() -> Any:
+    """A database in memory, which fetches no extension and writes no file."""
+    import duckdb
 
-    origin: str
-    unit: str = "line"
-    counts: dict[str, int] = field(default_factory=dict)
-    examples: list[tuple[int, str]] = field(default_factory=list)
-
-    def add(self, lines: Sequence[int] | np.ndarray, cause: str, value: Callable[[int], object] | None = None) -> None:
-        if len(lines):
-            self.counts[cause] = self.counts.get(cause, 0) + len(lines)
-            shown = enumerate(lines[:_SHOWN])
-            self.examples += [(int(n), cause + (f": {str(value(k))[:60]!r}" if value else "")) for k, n in shown]
-            self.examples = sorted(self.examples)[:_SHOWN]
-
-    def check(self, advice: str = "") -> None:
-        if total := sum(self.counts.values()):
-            listed = "".join(f"\n  {self.unit} {line}: {cause}" for line, cause in self.examples)
-            more = f"\n  and {total - len(self.examples):,} more" * (total > len(self.examples))
-            raise DiffDyGError(
-                f"{self.origin} has {total:,} bad row{'s' * (total > 1)}:{listed}{more}\n{advice}".strip()
-            )
+    return duckdb.connect(
+        config={"autoinstall_known_extensions": False, "autoload_known_extensions": False, "temp_directory": ""}
+    )
 
 
 @dataclass
 class Table:
     """The wanted columns of an input, by position."""
 
-    columns: dict[int, pa.ChunkedArray]
-    lines: np.ndarray
-    bad: BadRows
+    origin: str
+    columns: dict[int, Column]
+    lines: np.ndarray  # where each row starts
+    unit: str = "row"
+    passed_over: int = 0  # lines that are neither a row nor bad
+    causes: Counter[str] = field(default_factory=Counter)
+    examples: list[tuple[int, str]] = field(default_factory=list)
+    files: list[tuple[int, str]] = field(default_factory=list)  # of several, each one's first row and name
 
     def __post_init__(self) -> None:
         self.good = np.ones(len(self.lines), dtype=bool)
+
+    def _line(self, row: int) -> str:
+        files = [f"{name}, " for first_row, name in self.files if first_row <= row]
+        return f"{files[-1] if files else ''}{self.unit} {self.lines[row]}"
+
+    def place(self, row: int) -> str:
+        return self._line(row) if self.files else f"{self.origin}, {self._line(row)}"
 
     def reject(self, mask: np.ndarray, cause: str, column: int | None = None) -> None:
         """Mark rows as bad. A row counts once, under its first cause."""
         rows = np.flatnonzero(mask & self.good)
         self.good[rows] = False
-        self.bad.add(
-            self.lines[rows], cause, None if column is None else lambda k: self.columns[column][rows[k]].as_py()
-        )
+        self.causes += Counter({cause: len(rows)})
+        for row in rows[:_SHOWN]:
+            value = "" if column is None else f": {str(self.columns[column][row].as_py())[:60]!r}"
+            self.examples.append((int(self.lines[row]), f"{self._line(row)}: {cause}{value}"))
 
-    def place(self, row: int) -> str:
-        return f"{self.bad.origin}, {self.bad.unit} {self.lines[row]}"
+    def check(self, advice: str = "") -> None:
+        """Refuse the input if any row is bad."""
+        if total := self.causes.total():
+            shown = [text for _, text in sorted(self.examples)[:_SHOWN]]
+            shown += [f"and {total - len(shown):,} more"] if total > len(shown) else []
+            listed = "\n  ".join(shown)
+            raise DiffDyGError(f"{self.origin} has {total:,} bad row{'s' * (total > 1)}:\n  {listed}\n{advice}".strip())
 
 
+@dataclass
 class Source:
     """Something with rows. Its columns are known before it is read, so that only the wanted ones are kept."""
 
     origin: str
-    names: list[str]
-    has_header: bool = True
-    konect: bool = False
-    remarks: list[str]
+    names: list[str]  # "" where a column has none
+    read: Callable[[Sequence[int]], Table]
+    layout: dict[str, Any] = field(default_factory=dict)  # of text: the values of the flags that say how it was read
+    first_line: str = ""
+    decimal: str = "auto"  # where the format itself has a decimal mark
 
-    def read(self, positions: Sequence[int]) -> Table:
-        raise NotImplementedError
+    def name(self, position: int) -> str:
+        return self.names[position] or str(position)
 
     def describe(self) -> str:
-        if not self.has_header:
+        if not any(self.names):
             return f"It has no header; its columns are 0 to {len(self.names) - 1}."
         return "Its columns are: " + ", ".join(map(repr, self.names[:30])) + ", …" * (len(self.names) > 30) + "."
-
-    def position(self, wanted: str, flag: str) -> int:
-        """A column by name, in any letter case, or by position from 0."""
-        for normal in (str.strip, str.casefold, plain_name):
-            found = [k for k, name in enumerate(self.names) if self.has_header and normal(name) == normal(wanted) != ""]
-            if len(found) > 1:
-                raise DiffDyGError(
-                    f"{self.origin} has {len(found)} columns called {wanted!r}. Give --{flag} a position."
-                )
-            if found:
-                return found[0]
-        if wanted.isdecimal() and int(wanted) < len(self.names):
-            return int(wanted)
-        raise DiffDyGError(f"{self.origin} has no column {wanted!r} for --{flag}. {self.describe()}")
-
-    def positions(self, wanted: Sequence[str], flag: str) -> list[int]:
-        """Also takes lists with commas, and ranges of positions such as 4-175."""
-        found: list[int] = []
-        for item in wanted:
-            if item.casefold() in map(str.casefold, self.names):
-                found.append(self.position(item, flag))
-            elif "," in item:
-                found += self.positions([part.strip() for part in item.split(",") if part.strip()], flag)
-            elif bounds := re.fullmatch(r"(\d+)-(\d+)", item):
-                found += range(self.position(bounds[1], flag), self.position(bounds[2], flag) + 1)
-            else:
-                found.append(self.position(item, flag))
-        return list(dict.fromkeys(found))
-
-    def roles(
-        self, typed: dict[str, str], optional: Sequence[str] = (), known: dict[str, str] | None = None
-    ) -> dict[str, int]:
-        """Each role's column: the typed one, the one named as at import, an obvious name, or the usual place."""
-        found = {role: self.position(name, role) for role, name in typed.items() if name}
-        if len(set(found.values())) < len(found):
-            raise DiffDyGError(f"{' and '.join(f'--{role}' for role in found)} must name different columns.")
-        for place, role in enumerate(typed):
-            if role in found:
-                continue
-            free = [k for k in range(len(self.names)) if k not in found.values()]
-            if self.has_header:
-                same = [k for k in free if plain_name(self.names[k]) == plain_name((known or {}).get(role, "")) != ""]
-                matches = same or [k for k in free if is_obvious(role, self.names[k])]
-            elif role == "time" and len(self.names) > 3:  # a third column may as well be a weight
-                matches = [3] if self.konect and len(self.names) == 4 else []
-            else:
-                matches = [place]
-            if len(matches) == 1 and matches[0] in free:
-                found[role] = matches[0]
-            elif matches[1:] or role not in optional or (not self.has_header and len(self.names) > 3):
-                raise DiffDyGError(
-                    f"Say with --{role} which column of {self.origin} holds the {role}. {self.describe()}"
-                )
-        return found

@@ -45,7 +45,8 @@ def import_tgb(name: str, raw_dir: Path, folder: Path) -> Imported:
         ) from error
 
     data = tgb.full_data
-    order = np.argsort(data["timestamps"], kind="stable")
+    # The largest sets come sorted, and are then not copied.
+    order = slice(None) if (np.diff(data["timestamps"]) >= 0).all() else np.argsort(data["timestamps"], kind="stable")
     src, dst, time = (data[column][order].astype(np.int64) for column in ("sources", "destinations", "timestamps"))
     for part, mode, mask in (("validation", "val", tgb.val_mask[order]), ("test", "test", tgb.test_mask[order])):
         with open(tgb.meta_dict[f"{mode}_ns"], "rb") as file:
@@ -65,7 +66,7 @@ def import_tgb(name: str, raw_dir: Path, folder: Path) -> Imported:
     events = Events(torch.from_numpy(src + 1), torch.from_numpy(dst + 1), elapsed, torch.arange(1, len(src) + 1))
     node_features = np.zeros((nodes, 1)) if tgb.node_feat is None else np.asarray(tgb.node_feat)
     description = {
-        "clock": {"dates": False, "origin": origin},
+        "clock": {"origin": origin, "unit": "s"},
         "split_times": [float(time[mask[order]].max() - origin) for mask in (tgb.train_mask, tgb.val_mask)],
         "hold_out_nodes": False,
     }

@@ -1,169 +1,168 @@
-"""Times as numbers of any unit or as dates, and the clock that turns them into a dataset's own times."""
+"""The clock that turns a user's times, numbers or dates, into a dataset's own and back."""
 
-import contextlib
 import re
-import warnings
-from collections.abc import Callable
 from dataclasses import dataclass, replace
+from fractions import Fraction
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from preprocessing.numbers import Column, is_missing, is_text, looks_numeric, matches, plain_numbers
+from preprocessing.dates import COMPACT, NO_DATE, read_dates
+from preprocessing.numbers import is_text, looks_numeric, read_numbers
+from preprocessing.settings import Reading
+from preprocessing.sources import as_column
+from preprocessing.table import Table, even_sample, matches
 from utils.data.datasets import Dataset
 from utils.errors import DiffDyGError
 
-_DAY_AND_MONTH = r"^(?P<a>\d{1,2})[-/. ]+(?P<b>\d{1,2})[-/. ]+(?P<year>\d{4}|\d\d)(?P<rest>$|[ T,].*)"
-_COMPACT = r"^(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(([01]\d|2[0-3])[0-5]\d[0-5]\d)?$"
-_ZONED = r":\d\d(\.\d+)? ?([zZ]|[-+]\d\d(:?\d\d)?)$"
-# Without a year, or with only a clock time, the parser would fill in today's date.
-_HAS_YEAR = r"^\d{4}[-/.]\d|^\d{8}(T|\d{6})?|[A-Za-z]{3}.*\b\d{4}\b|^\d{1,2}[- ][A-Za-z]{3,9}[- ]\d\d\b"
-_RANGE = pd.Timestamp("1678-01-01", tz="UTC"), pd.Timestamp("2262-01-01", tz="UTC")
-_NOT_A_TIME = np.iinfo(np.int64).min
-_SECONDS = {"d": 86400, "h": 3600, "min": 60, "s": 1}
-Place = Callable[[int], str]
+_SECONDS = {"w": 604800, "d": 86400, "h": 3600, "min": 60, "s": 1, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
+_SINCE_1970 = {unit: (3e8 / _SECONDS[unit], 4.2e9 / _SECONDS[unit]) for unit in ("s", "ms", "us", "ns")}  # 1979 to 2103
+
+
+def _unix_units(values: np.ndarray) -> dict[str, np.ndarray]:
+    """For each unit, which values would be Unix times in it."""
+    return {unit: (low <= values) & (values <= high) for unit, (low, high) in _SINCE_1970.items()}
 
 
 @dataclass(frozen=True)
 class Clock:
-    """A dataset's time is the user's less `origin`: in seconds for dates, and in the user's unit for numbers."""
+    """A dataset's time is the user's less `origin`, in seconds for dates, divided by `scale`."""
 
     dates: bool = False
     origin: int | float = 0  # for dates, nanoseconds since 1970 in UTC
+    scale: float = 1.0
+    unit: str = ""  # of numbers, if it is known
+    unix: bool = False  # whether the numbers count from 1970, and so are dates too
     date_order: str = "auto"
+    formats: tuple[str, ...] = ()  # none for ISO dates
+    decimal: str = "."
 
     @staticmethod
-    def for_column(column: Column, date_order: str) -> "Clock":
-        """A clock of the column's kind, with no origin yet."""
-        if pa.types.is_temporal(column.type):
-            return Clock(True, 0, date_order)
-        present = column.filter(pa.array(~is_missing(column)))
-        parts = present[:50], present  # the first few rule out most columns
-        compact = len(present) > 0 and all(matches(part.cast(pa.string()), _COMPACT).all() for part in parts)
-        return Clock(compact or not looks_numeric(column), 0, date_order)
+    def learn(table: Table, position: int, reading: Reading, unit: str, decimal: str) -> tuple["Clock", np.ndarray]:
+        """A clock for the column, with no origin or scale yet, and the column's values."""
+        sample = even_sample(table.columns[position])
+        compact = unit == "auto" and 2 * matches(sample.cast(pa.string()), COMPACT).sum() > len(sample)
+        if reading.time_format or compact or not looks_numeric(sample):
+            typed = [reading.time_format] if reading.time_format else []
+            values, formats, order = read_dates(table, position, typed, reading.date_order)
+            clock = Clock(dates=True, date_order=order, formats=tuple(formats))
+            table.reject(values == NO_DATE, f"the time is not {clock.kind} (see --time_format)", position)
+            if unit not in ("auto", "none"):
+                raise DiffDyGError(f"--time_unit is for numbers, and the times in {table.origin} are not numbers.")
+            return clock, values
+        values = Clock(decimal=decimal).read(table, position)
+        counts = {name: int(found.sum()) for name, found in _unix_units(values[table.good]).items()}
+        commonest = max(counts, key=counts.__getitem__)
+        unix = unit in ("auto", commonest) and sum(counts.values()) > 0.95 * table.good.sum()
+        unit = commonest if unix else "" if unit in ("auto", "none") else unit
+        clock = Clock(unit=unit, unix=bool(unix), decimal="," if decimal == "," else ".")
+        clock._reject_other_units(table, position, values)
+        return clock, values
 
-    def read(self, column: Column, decimal: str, place: Place) -> tuple[np.ndarray, np.ndarray, "Clock"]:
-        """The user's values, whole numbers kept exact; which are valid; and the clock with any date order learnt."""
-        if self.dates:
-            nanoseconds, order = _read_dates(column, self.date_order, place)
-            return nanoseconds, nanoseconds != _NOT_A_TIME, replace(self, date_order=order)
-        if pa.types.is_temporal(column.type):
-            return np.zeros(len(column)), np.zeros(len(column), dtype=bool), self
-        column = plain_numbers(column, decimal, place) if is_text(column) else column
-        try:
-            values = np.asarray(pc.fill_null(pc.cast(column, pa.int64()), 0))
-        except pa.ArrowInvalid:
-            values = np.asarray(pc.cast(column, pa.float64(), safe=False), dtype=np.float64)
-        return values, np.asarray(pc.is_valid(column)) & np.isfinite(values), self
+    def read(self, table: Table, position: int) -> np.ndarray:
+        """The user's values, with whole numbers kept exact. Rows without a time are rejected."""
+        column = table.columns[position]
+        is_date = pa.types.is_temporal(column.type)
+        if self.dates or (self.unix and (is_date or (is_text(column) and not looks_numeric(column)))):
+            values, _, _ = read_dates(table, position, self.formats, self.date_order)
+            table.reject(values == NO_DATE, f"the time is not {self.kind}", position)
+            step = 1 if self.dates else round(_SECONDS[self.unit] * 1e9)
+            return values / step if (values % step).any() else values // step
+        numbers = pa.nulls(len(column), pa.int64()) if is_date else read_numbers(table, position, self.decimal)
+        values = np.asarray(pc.fill_null(numbers, 0))
+        table.reject(np.asarray(pc.is_null(numbers)) | ~np.isfinite(values), f"the time is not {self.kind}", position)
+        self._reject_other_units(table, position, values)
+        return values
+
+    def _reject_other_units(self, table: Table, position: int, values: np.ndarray) -> None:
+        for unit, found in _unix_units(values).items() if self.unix else ():
+            if unit != self.unit and found.any():
+                table.reject(found, f"the time is in {unit}, and the others are in {self.unit}", position)
 
     def elapsed(self, values: np.ndarray) -> np.ndarray:
-        """Subtracted before they become float64, which cannot tell nanoseconds since 1970 apart."""
+        """Since the origin, not yet scaled. Subtracted first, since float64 cannot hold nanoseconds since 1970."""
         rough = values.astype(np.float64) - self.origin
         difference = np.where(np.abs(rough) < 2**62, (values - self.origin).astype(np.float64), rough)
         return difference / 1e9 if self.dates else difference
 
+    def time_of(self, value: Any, what: str) -> float:
+        """One of the user's times on the dataset's clock."""
+        table = Table(what, {0: as_column([value])}, np.ones(1, dtype=np.int64))
+        values = self.read(table, 0)
+        if not table.good[0]:
+            raise DiffDyGError(f"{what} {value!r} is not {self.kind}, as the dataset's times are.")
+        return float(self.elapsed(values)[0] / self.scale)
+
+    def _unscaled(self, time: float) -> Fraction:
+        """The shortest decimal that the rounding of the scale allows."""
+        rough = time * self.scale
+        spellings = (f"{rough:.{digits}g}" for digits in (12, 15, 17))
+        return Fraction(next(text for text in spellings if abs(float(text) - rough) <= 4 * np.spacing(abs(rough))))
+
     def show(self, time: float) -> str:
         """A dataset's time as the user would write it."""
         if self.dates:
-            moment = pd.Timestamp(int(self.origin), tz="UTC") + pd.Timedelta(round(time * 1e6), "us")
-            return str(moment.isoformat()).replace("+00:00", "Z")
-        whole = isinstance(self.origin, int) and float(time).is_integer()
-        return str(int(self.origin) + int(time)) if whole else repr(float(self.origin + time))
+            return _iso(int(self.origin) + round(self._unscaled(time) * 10**9))
+        value = Fraction(self.origin) + self._unscaled(time)
+        if isinstance(self.origin, int) and (value.denominator == 1 or abs(value) > 2**53):
+            return str(round(value))
+        return repr(float(value)).replace(".", self.decimal)
+
+    def describe(self, time: float) -> str:
+        """The same for a message, with the date that a Unix time stands for."""
+        return f"{self.show(time)} ({self.as_dates(np.array(time)).astype('M8[s]')}Z)" if self.unix else self.show(time)
+
+    def as_dates(self, times: np.ndarray) -> np.ndarray:
+        """Of a clock that has dates or Unix times."""
+        origin = self.origin / 1e9 if self.dates else self.origin
+        return np.round((origin + times * self.scale) * self._seconds * 1e6).astype("datetime64[us]")
+
+    @property
+    def _seconds(self) -> float:
+        """The length of the user's unit, or 0 if it is not known."""
+        return 1 if self.dates else _SECONDS.get(self.unit, 0)
 
     def duration(self, text: str) -> float:
         """A length of time on the dataset's clock, from "7d", "12h", "30min" or a number in the user's unit."""
-        typed = re.fullmatch(r"(\d+\.?\d*(?:e[-+]?\d+)?) *([a-z]*)", text.strip().lower())
+        typed = re.fullmatch(r"((?:\d+\.?\d*|\.\d+)(?:e[-+]?\d\d?)?) *([a-z]*)", text.strip().lower())
         if not typed or typed[2] not in ("", *_SECONDS):
             raise DiffDyGError(f"{text!r} is not a length of time. Write a number, or one like 7d, 12h or 30min.")
-        return float(typed[1]) * _SECONDS.get(typed[2], 1)
+        if typed[2] and not self._seconds:
+            raise DiffDyGError(
+                f"The unit of this dataset's times is not known, so {text!r} means nothing in it. Give a plain "
+                "number, or import it again with --time_unit."
+            )
+        return float(typed[1]) * (_SECONDS[typed[2]] / self._seconds if typed[2] else 1) / self.scale
 
     def show_duration(self, duration: float) -> str:
-        """A length of time as the user would write it."""
-        unit = next((unit for unit, seconds in _SECONDS.items() if duration >= seconds), "s")
-        return f"{duration / _SECONDS[unit]:.4g}{unit}" if self.dates else f"{duration:.6g}"
+        """A length of time on the dataset's clock as the user would write it."""
+        if not self._seconds:
+            return f"{duration * self.scale:.6g}"
+        seconds = float(f"{duration * self.scale * self._seconds:.12g}")
+        unit = next((unit for unit, length in _SECONDS.items() if unit != "w" and abs(seconds) >= length), "s")
+        return f"{seconds / _SECONDS[unit]:.5g}{unit}"
 
     @property
     def kind(self) -> str:
+        if self.unix:
+            return f"a date or a number of {self.unit} since 1970"
         return "a date between the years 1678 and 2261" if self.dates else "a number"
 
 
+def _iso(nanoseconds: int) -> str:
+    return str(pd.Timestamp(nanoseconds, tz="UTC").isoformat()).replace("+00:00", "Z")
+
+
 def clock_of(dataset: Dataset) -> Clock:
-    return Clock(**(dataset.description or {}).get("clock", {}))
-
-
-def _read_dates(column: Column, order: str, place: Place) -> tuple[np.ndarray, str]:
-    if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
-        return _nanoseconds(pd.to_datetime(column.to_pandas(), utc=True, errors="coerce")), order
-    text = pc.fill_null(column.cast(pa.string()), "")
-    for zone in (None, "UTC"):  # a clean ISO column, all without offsets or all with them, is one quick cast
-        with contextlib.suppress(pa.ArrowInvalid):
-            text[:100].cast(pa.timestamp("us", zone))
-            return _read_dates(text.cast(pa.timestamp("us", zone)), order, place)
-    numeric = matches(text, _DAY_AND_MONTH)
-    if numeric.any():
-        text, order = _as_year_first(text, numeric, order, place)
-    for pattern, spelling in (
-        (r"^(\d{4})[/.](\d\d?)[/.](\d)", r"\1-\2-\3"),
-        (r"^(\d{8})(\d{6})$", r"\1T\2"),
-        (r"(:\d\d),(\d)", r"\1.\2"),
-        (r" ?(UTC|GMT)([-+]|$)", r"\2"),
-    ):
-        text = pc.replace_substring_regex(text, pattern, spelling) if matches(text, pattern).any() else text
-
-    found = np.full(len(text), _NOT_A_TIME)
-    usable, zoned = matches(text, _HAS_YEAR), matches(text, _ZONED)
-    # Quick parsers first. Zoned and plain times go apart, or a plain one could take its neighbour's offset.
-    for layout in ("ISO8601", None, "mixed"):
-        for group in (zoned, ~zoned):
-            rows = np.flatnonzero(usable & group & (found == _NOT_A_TIME))
-            for chunk in np.array_split(rows, len(rows) // 2**20 + 1) if len(rows) else ():
-                with warnings.catch_warnings(action="ignore"):
-                    parsed = pd.to_datetime(
-                        text.take(chunk).to_pandas(),
-                        format=layout,
-                        utc=True,
-                        errors="coerce",
-                        cache=layout != "ISO8601",
-                    )
-                found[chunk] = _nanoseconds(parsed)
-        if layout == "ISO8601":
-            # What looks like ISO and is not, such as a 13th month, must not be reread with day and month swapped.
-            usable &= ~matches(text, r"^\d{4}-(1[3-9]|[2-9]\d)|\d [A-Z]{3,4}$|^\d+$") | matches(
-                text, r"[A-Za-z]{3} \d+$"
-            )
-    return found, order
-
-
-def _nanoseconds(moments: pd.Series) -> np.ndarray:
-    inside = moments.where(moments.between(*_RANGE))
-    return np.array(inside.dt.tz_localize(None).dt.as_unit("ns").to_numpy().view(np.int64))
-
-
-def _as_year_first(text: Column, numeric: np.ndarray, order: str, place: Place) -> tuple[Column, str]:
-    parts = pc.extract_regex(text, _DAY_AND_MONTH)
-    a, b, year, rest = (pc.struct_field(parts, name) for name in ("a", "b", "year", "rest"))
-    first, second, years = (np.asarray(pc.fill_null(pc.cast(part, pa.int16()), 1)) for part in (a, b, year))
-    if order == "auto":
-        day_first, month_first = (
-            (first > 12) & (first < 32) & (second <= 12),
-            (second > 12) & (second < 32) & (first <= 12),
-        )
-        if day_first.any() and month_first.any():
-            one, other = int(day_first.argmax()), int(month_first.argmax())
-            raise DiffDyGError(
-                f"{place(one)} has the day first ({text[one].as_py()!r}), but {place(other)} has the month first "
-                f"({text[other].as_py()!r}). Correct the dates, or give --date_order."
-            )
-        order = "day_first" if day_first.any() else "month_first" if month_first.any() else "auto"
-        if order == "auto" and (unclear := numeric & (first != second)).any():
-            row = int(unclear.argmax())
-            raise DiffDyGError(
-                f"{place(row)}: {text[row].as_py()!r} could have the day or the month first, and no other row settles "
-                "it. Give --date_order day_first or month_first."
-            )
-    day, month = (a, b) if order == "day_first" else (b, a)
-    year = pa.array(np.where(years < 69, years + 2000, np.where(years < 100, years + 1900, years))).cast(pa.string())
-    date = pc.binary_join_element_wise(year, pc.utf8_lpad(month, 2, "0"), pc.utf8_lpad(day, 2, "0"), "-")
-    return pc.coalesce(pc.binary_join_element_wise(date, pc.utf8_ltrim(rest, ","), ""), text), order
+    """The times of a dataset that was not imported count as seconds."""
+    description = dataset.description or {}
+    stored = description.get("clock", {"unit": "s"})
+    clock = replace(Clock(**stored), formats=tuple(stored.get("formats", ())))
+    if "unit" in stored or clock.dates:
+        return clock
+    # The first format stored no unit.
+    unit = next((unit for unit, found in _unix_units(np.array(clock.origin)).items() if found), "")
+    return replace(clock, unit=unit, unix=bool(unit), decimal="," if description.get("decimal") == "," else ".")

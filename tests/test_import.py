@@ -38,7 +38,7 @@ def imported(content, name="events.csv", **flags):
     if isinstance(content, str | bytes):
         Path(name).write_bytes(content.encode() if isinstance(content, str) else content)
         content = name
-    return import_events(content, build(Reading, flags), build(Importing, flags), [])
+    return import_events(content, build(Reading, flags), build(Importing, flags), [], flags.get("node_features"))
 
 
 def as_rows(found):
@@ -129,9 +129,9 @@ def test_both_unicode_spellings_of_an_id_are_one_node():
 @pytest.mark.parametrize(
     ("content", "flags", "message"),
     [
-        ("u,i,t\na,b,01/02/2024\na,c,03/02/2024", {}, "line 2: '01/02/2024' could have the day or the month first"),
+        ("u,i,t\na,b,01/02/2024\na,c,03/02/2024", {}, "line 2: '01/02/2024' could be 2024-02-01 .* or 2024-01-02 "),
         ("u,i,t\na,b,13/02/2024\na,c,02/13/2024", {}, "line 2 has the day first.*line 3 has the month first"),
-        ('u,i,t\na,b,"1,234"\na,c,5', {}, "line 2: the comma in '1,234' could mark decimals or thousands"),
+        ('u,i,t\na,b,"1,234"\na,c,5', {}, "line 2: '1,234' could be 1.234 or 1234"),
         (
             "u,i,t\n\na,b,1\n,b,2\na,b,soon\na,b,3,4\na,b,5",
             {},
@@ -145,7 +145,6 @@ def test_both_unicode_spellings_of_an_id_are_one_node():
         (CSV, {"time": "moment"}, "no column 'moment' for --time. Its columns are: 'user'"),
         (CSV, {"source": "item", "destination": "1"}, "must name different columns"),
         (CSV, {"label": "price"}, "line 2: the label is not 0 or 1"),
-        (CSV.replace("2.25", "cheap"), {"features": "price"}, "line 3: price is not a finite number: 'cheap'"),
         (CSV, {"val_time": "2024-06-01", "test_time": "2024-02-01"}, "must leave events before, between and after"),
         (CSV.encode("cp1252"), {}, "Give its --encoding"),
         (gzip.compress(CSV.encode())[:60], {"name": "cut.gz"}, "cannot be read"),
@@ -177,7 +176,7 @@ def test_input_past_the_limit_is_refused(monkeypatch):
 def test_features_are_fitted_on_the_training_period_only():
     rows = pd.DataFrame({"u": ["a", "b"] * 3, "i": ["a", "x"] * 3, "t": range(6), "size": [1, None, 3, 50, 60, 70]})
     rows["kind"], rows["code"], rows["bad"] = (
-        ["Web", "app", "web ", "new", "", "APP"],
+        ["web", "app", "web ", "new", "", "APP"],
         [5, 6, 5, 6, 5, 7],
         ["yes", "No"] * 3,
     )

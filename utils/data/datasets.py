@@ -57,8 +57,10 @@ class Dataset:
 
     @cached_property
     def fingerprint(self) -> str:
-        """Equal for two copies exactly when they hold the same events, labels, features and own split."""
+        """Equal for two copies exactly when they hold the same events, labels, features, direction and own split."""
         digest = hashlib.sha256(repr((self.split_times, self.hold_out_nodes)).encode())
+        if self.undirected:
+            digest.update(b"undirected")
         events = self.events
         for tensor in (events.src, events.dst, events.time, self.labels, self.node_features, self.edge_features):
             digest.update(repr(tuple(tensor.shape)).encode())
@@ -102,8 +104,18 @@ def read_dataset(folder: Path, name: str) -> Dataset:
         edge_features = edge_features[torch.cat([edges.new_zeros(1), edge_rows])]
     described = folder / DESCRIPTION_FILE
     description = read_json(described, "dataset") if described.exists() else None
+    if description is not None:
+        time, description = _on_its_clock(time, description)
     events = Events(src, dst, time, edges)
     return Dataset(name, events, labels, node_features, edge_features, node_width, edge_width, folder, description)
+
+
+def _on_its_clock(time: Tensor, description: dict[str, Any]) -> tuple[Tensor, dict[str, Any]]:
+    """The files keep the user's unit. In memory every time is divided by the scale, so that no model sees the unit."""
+    scale = description.get("clock", {}).get("scale", 1.0)
+    times = [key for key in ("split_times", "scaled_until") if description.get(key) is not None]
+    scaled = {key: np.divide(description[key], scale).tolist() for key in times}
+    return torch.from_numpy(time.numpy() / scale), description | scaled
 
 
 def _read_events(file: Path) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
@@ -131,8 +143,9 @@ def _read_events(file: Path) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
         return torch.from_numpy(values.astype(dtype))
 
     time = column("ts", np.float64)
-    refuse(np.diff(time.numpy(), prepend=-np.inf) < 0, "it is earlier than the event before it; sort the file by ts")
-    return column("u", np.int64), column("i", np.int64), time, column("label", np.float32), column("idx", np.int64)
+    order = time.argsort(stable=True) if (time.diff() < 0).any() else slice(None)
+    src, dst, edge_rows = (column(name, np.int64)[order] for name in ("u", "i", "idx"))
+    return src, dst, time[order], column("label", np.float32)[order], edge_rows
 
 
 def _read_features(file: Path) -> tuple[Tensor, int]:
@@ -177,7 +190,19 @@ def write_dataset(
         file.write(",".join(table.column_names).encode() + b"\n")
         csv.write_csv(table, file, csv.WriteOptions(include_header=False))
     for path, features in ((edge_file, edge_features), (node_file, node_features)):
-        np.save(path, np.pad(features, ((1, 0), (0, int(features.shape[1] == 0)))))
+        _write_features(path, features if features.shape[1] else np.zeros((len(features), 1), features.dtype))
+
+
+def _write_features(path: Path, features: np.ndarray) -> None:
+    """The padding row and then the others, without a second copy of the table in memory."""
+    rows, width = features.shape
+    header = {"descr": np.lib.format.dtype_to_descr(features.dtype), "fortran_order": False, "shape": (rows + 1, width)}
+    step = max(1, _CELLS_PER_READ // width)
+    with path.open("wb") as file:
+        np.lib.format.write_array_header_1_0(file, header)
+        file.write(bytes(width * features.itemsize))
+        for start in range(0, rows, step):
+            file.write(features[start : start + step].tobytes())
 
 
 def read_dyglib_raw(file: Path, bipartite: bool) -> tuple[Events, np.ndarray, np.ndarray]:

@@ -1,0 +1,88 @@
+"""Whether a graph is bipartite, directed or undirected."""
+
+import re
+import zlib
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from preprocessing.ids import id_key
+from preprocessing.roles import means, words
+from preprocessing.settings import Importing
+from preprocessing.table import ENOUGH_ROWS
+from utils.errors import DiffDyGError
+from utils.hashing import mix, time_bits
+
+_KONECT = {"bip": "bipartite", "sym": "undirected", "asym": "directed"}
+
+
+def _kinds(name: str) -> set[str]:
+    """People are one kind, whatever they are called. Each sort of thing is its own."""
+    parts = [name] if means(name, "person", "thing") else words(name)
+    things = {"".join(words(part)).removesuffix("id") for part in parts if means(part, "thing")}
+    return things or {"person" for part in parts if means(part, "person")}
+
+
+def stated_kind(columns: Sequence[str], first_line: str, importing: Importing) -> str:
+    """The kind that the flags, a KONECT header or the two columns' names state, or "" if none does."""
+    source, destination = map(_kinds, columns)
+    named_apart = importing.bipartite is None and source and destination and not source & destination
+    if importing.undirected and (importing.bipartite or named_apart):
+        raise DiffDyGError(
+            f"--undirected is for one kind of node, and {columns[0]!r} and {columns[1]!r} are taken as two. "
+            "Leave it out, or give --bipartite false."
+        )
+    header = re.match(r"% *(bip|a?sym)\b", first_line)
+    kind = "bipartite" if named_apart else _KONECT[header[1]] if header else ""
+    if importing.bipartite or importing.undirected:
+        return "bipartite" if importing.bipartite else "undirected"
+    if kind == "bipartite":
+        return kind if importing.bipartite is None else ""
+    return "directed" if importing.undirected is False else kind
+
+
+def _sides(src: np.ndarray, dst: np.ndarray) -> tuple[int, int, np.ndarray]:
+    """How many sources and destinations there are, and the nodes that are both."""
+    is_source, is_destination = (np.bincount(end, minlength=max(src.max(), dst.max()) + 1) > 0 for end in (src, dst))
+    return is_source.sum(), is_destination.sum(), np.flatnonzero(is_source & is_destination)
+
+
+def describe_kind(kind: str, src: np.ndarray, dst: np.ndarray) -> str:
+    if kind in ("bipartite", "undirected"):
+        return f"Graph: {kind}."
+    _, _, shared = _sides(src, dst)
+    return f"Graph: directed. Ids in both columns: {len(shared):,}, each one node (--bipartite would make it two)."
+
+
+def check_directed(src: np.ndarray, dst: np.ndarray, names: list[str], columns: Sequence[str], typed: bool) -> None:
+    """Ask, if the events could as well be of another kind. `typed` says that --bipartite false was given."""
+    sources, destinations, shared = _sides(src, dst)
+    if not len(shared) or len(src) < ENOUGH_ROWS:
+        return
+    both = f"{len(shared):,} of {len(names):,} ids, such as {names[shared[0]]!r}, are both a source and a destination"
+    apart = f"Give --bipartite if {columns[0]!r} and {columns[1]!r} are different kinds of thing"
+    unknown = [name for name in columns if not _kinds(name) and not any(map(means, [name, *words(name)]))]
+    one_named = len(unknown) == 1 and any(map(_kinds, columns)) and all(names[node].isdecimal() for node in shared)
+    is_rare = 20 * len(shared) <= min(sources, destinations)
+    if not typed and (one_named or is_rare):
+        raise DiffDyGError(f"{both}. {apart}, or --bipartite false if an id means one node in both.")
+    if not is_rare and all(_is_one_way(src[:count], dst[:count]) for count in (100_000, len(src))):
+        raise DiffDyGError(
+            f"No pair ever occurs reversed, though {both}. Give --undirected if an event's two ends have no order, or "
+            f"--undirected false if they have. {'' if typed else apart + '.'}".strip()
+        )
+
+
+def _is_one_way(src: np.ndarray, dst: np.ndarray) -> bool:
+    src, dst = src[src != dst], dst[src != dst]
+    pairs = np.unique(src << 32 | dst)
+    return len(pairs) >= ENOUGH_ROWS and not np.isin(dst << 32 | src, pairs).any()
+
+
+def is_reversed(names: Sequence[str], src: np.ndarray, dst: np.ndarray, time: np.ndarray) -> np.ndarray:
+    """Which events of an undirected graph to turn round, by a hash of both ids and the time. Nodes index `names`."""
+    hashes = torch.tensor([zlib.crc32(id_key(name).encode()) for name in names], dtype=torch.long)
+    one, other = hashes[torch.from_numpy(src)], hashes[torch.from_numpy(dst)]
+    moment = time_bits(torch.from_numpy(time).float().double())  # rounded, so that the user's unit leaves no trace
+    return (mix(moment, one, other) > mix(moment, other, one)).numpy()
