@@ -8,12 +8,15 @@ from helpers import MODELS, make_graph, random_events
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from models.base import EMBEDDING_DIM, DataShape
+from models.base import EMBEDDING_DIM, DataShape, Shortlister
 from models.registry import find_model
 from utils.device.skipping import fixed_shapes
+from utils.settings import build
 
 SCORING_BYTES_PER_FLOAT, TRAINING_BYTES_PER_FLOAT = 40, 200
 EVENTS = random_events()
+# A shortlister's memory goes by sources, and it takes those in portions of its own.
+SIZED_BY_PAIR = [name for name in MODELS if not issubclass(find_model(name).model_class, Shortlister)]
 
 
 class PeakMemory(TorchDispatchMode):
@@ -63,10 +66,10 @@ def test_the_meter_sees_what_is_made_and_freed():
     assert memory.peak == 8000
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", SIZED_BY_PAIR)
 def test_a_call_peaks_below_the_declared_size(name):
     spec, past = find_model(name), make_graph(EVENTS, node_width=EMBEDDING_DIM, edge_width=EMBEDDING_DIM)
-    model = spec.model_class(spec.config_class(), DataShape(20, 20, len(EVENTS)))
+    model = spec.model_class(build(spec.config_class, {"num_trees": 5}), DataShape(20, 20, len(EVENTS)))
     model.fit(past, 0)
     floats = getattr(model, "fixed_floats_per_pair", None) or model.floats_per_pair
     pairs = max(2, min(128, 2**18 // floats))
