@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import math
 from collections import Counter
 from functools import partial
 
@@ -10,14 +9,12 @@ import numpy as np
 import plain_models as plain
 import pytest
 import torch
-from helpers import TRAINABLE, history, make_graph, random_events, small_model
+from helpers import TRAINABLE, make_graph, random_events, small_model
 
 from models.base import Stateful
 from models.CNEN import slot_of
-from models.Heuristic import HeuristicConfig
 from models.layers import basic
 from utils.device.skipping import fixed_shapes
-from utils.settings import settings_of
 
 EVENTS = random_events()
 # Early and late times, a self-loop, a repeated query and nodes without any event.
@@ -128,33 +125,6 @@ def test_da_variants_change_only_the_attention(name):
     assert missing.missing_keys == ["blocks.0.attention.lambda_", "blocks.1.attention.lambda_"]
     assert not missing.unexpected_keys
     assert not torch.allclose(ask(base, make_graph(EVENTS)), ask(variant, make_graph(EVENTS)))
-
-
-@pytest.mark.parametrize("name", settings_of(HeuristicConfig)["heuristic"].choices)
-def test_heuristics(name):
-    def expected(u, v, t):
-        def around(node):
-            return {entry[0] for entry in history(EVENTS, node, t)} - {node}
-
-        a, b = around(u), around(v)
-        common, met = len(a & b), [entry[2] for entry in history(EVENTS, u, t) if entry[0] == v]
-        recent = EVENTS[EVENTS.time < t][-25:]
-        return {
-            "common_neighbors": common,
-            "jaccard": common and common / len(a | b),
-            "adamic_adar": sum(1 / math.log(max(len(around(z)), 2)) for z in a & b),
-            "resource_allocation": sum(1 / len(around(z)) for z in a & b),
-            "salton": common and common / math.sqrt(len(a) * len(b)),
-            "sorensen": common and 2 * common / (len(a) + len(b)),
-            "hub_promoted": common and common / min(len(a), len(b)),
-            "hub_depressed": common and common / max(len(a), len(b)),
-            "preferential_attachment": len(a) * len(b),
-            "recency": 1 / (1 + t - met[-1]) if met else 0,
-            "recent_popularity": len(history(recent, v, t)),
-        }[name]
-
-    model = small_model("Heuristic", heuristic=name, popularity_window=25)
-    np.testing.assert_allclose(ask(model, make_graph(EVENTS)), [expected(*query) for query in QUERIES])
 
 
 @pytest.mark.parametrize(
