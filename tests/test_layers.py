@@ -9,6 +9,7 @@ from torch.nn import functional as F
 from models.layers import attention
 from models.layers.attention import Attention
 from models.layers.dropout import Dropout
+from models.layers.node_embedding import NodeEmbedding
 from models.layers.time_encoding import TimeEncoder
 from utils.device.skipping import Distinct, Layout, fixed_shapes
 
@@ -102,3 +103,20 @@ def test_distinct_rows_spread_back():
     assert len(distinct.pick(ids)) == len({(*row, when) for row, when in zip(ids.tolist(), time.tolist(), strict=True)})
     assert torch.equal(distinct.spread(distinct.pick(ids)), ids)
     assert torch.equal(distinct.spread(distinct.pick(time)), time)
+
+
+def test_node_embedding_gives_zeros_for_padding_and_for_nodes_that_training_never_saw():
+    def has_vector(layer):
+        return layer(ids).any(1).tolist()
+
+    layer, ids = NodeEmbedding(4, 3), torch.tensor([0, 1, 2, 3, 4, 5, 10**9])
+    assert has_vector(layer.eval()) == [False, True, True, True, True, False, False]
+
+    layer.train()(torch.tensor([[2, 4], [4, 99]])).sum().backward()
+    assert layer.weight.grad[:, 0].tolist() == [0, 0, 1, 0, 2]
+    with torch.no_grad():
+        layer(ids)  # not a training step
+    loaded = NodeEmbedding(4, 3).eval()
+    loaded.load_state_dict(layer.state_dict())
+    assert has_vector(loaded) == [False, False, True, False, True, False, False]
+    assert torch.equal(loaded(ids)[2], layer.weight[2])

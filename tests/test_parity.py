@@ -1,6 +1,7 @@
 """With the reference implementations' weights, each model gives their logits."""
 
 import contextlib
+import itertools
 import re
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import pytest
 import torch
 
 from models.base import DataShape, Stateful
+from models.CRAFT import CRAFT, CRAFTConfig
 from models.registry import find_model
 from utils.data.datasets import trim_zero_columns
 from utils.data.events import Events
@@ -69,16 +71,45 @@ RENAMES = [
     (r"weightagg_pair", "pair_weight"),
     (r"weightagg", "token_weight"),
 ]
+CRAFT_RENAMES = [
+    (r"node_embedding", "embedding"),
+    (r"position_embedding", "position"),
+    (r"cross_attention.layer", "blocks"),
+    (r"multi_head_attention.LayerNorm", "attention_norm"),
+    (r"multi_head_attention.dense", "attention.out"),
+    (r"multi_head_attention", "attention"),
+    (r"feed_forward.LayerNorm", "feed_forward_norm"),
+    (r"dense_1", "0"),
+    (r"dense_2", "2"),
+    (r"repeat_times_projection.lins", "repeat_encoder"),
+    (r"LayerNorm_repeat_times", "repeat_encoder.1"),
+    (r"time_projection.lins", "elapsed_encoder"),
+    (r"LayerNorm_time_intervals", "elapsed_encoder.1"),
+    (r"LayerNorm", "norm"),
+    (r"output_layer.lins.0", "output.0"),
+    (r"output_layer.act", "output.1"),
+    (r"output_layer.lins.1", "output.3"),
+]
 
 
-def our_weights(stored):
+def renamed(stored, renames):
     weights = {}
     for key in stored:
         if key.startswith("weight/") and "w_calendar" not in key:
             name = key.removeprefix("weight/")
-            for pattern, replacement in RENAMES:
+            for pattern, replacement in renames:
                 name = re.sub(pattern, replacement, name)
             weights[name] = torch.from_numpy(stored[key])
+    return weights
+
+
+def reference_graph():
+    graph = {name: torch.from_numpy(array) for name, array in np.load(REFERENCE / "graph.npz").items()}
+    return graph, Events(graph["src"].long(), graph["dst"].long(), graph["time"], torch.arange(1, 1001))
+
+
+def our_weights(stored):
+    weights = renamed(stored, RENAMES)
     weights["time_encoder.frequency"] = weights["time_encoder.frequency"][:, 0]
     for lstm in ("feature_lstm", "position_lstm"):
         if weights.pop(f"{lstm}.forward_cell.weight_hh_reverse", None) is not None:
@@ -96,8 +127,7 @@ def our_weights(stored):
 @pytest.mark.parametrize("file", SETTINGS)
 @torch.no_grad()
 def test_logits_equal_the_references(file, features, shapes):
-    graph = {name: torch.from_numpy(array) for name, array in np.load(REFERENCE / "graph.npz").items()}
-    events = Events(graph["src"].long(), graph["dst"].long(), graph["time"], torch.arange(1, 1001))
+    graph, events = reference_graph()
     tables = (graph[f"{kind}_features"].float() * (features == "features") for kind in ("node", "edge"))
     past = TemporalGraph(events, *map(trim_zero_columns, tables))
 
@@ -115,6 +145,26 @@ def test_logits_equal_the_references(file, features, shapes):
             if isinstance(model, Stateful):
                 model.observe(past, batch)
     np.testing.assert_allclose(torch.cat(logits), stored[f"logits/{features}"], atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("shapes", [contextlib.nullcontext, fixed_shapes])
+@pytest.mark.parametrize("file", ["CRAFT", "CRAFT_R"])
+@torch.no_grad()
+def test_crafts_logits_equal_the_references(file, shapes):
+    (graph, events), stored = reference_graph(), np.load(REFERENCE / f"{file}.npz")
+    weights = renamed(stored, CRAFT_RENAMES)
+    for layer, kind in itertools.product(("blocks.0.attention", "blocks.1.attention"), ("weight", "bias")):
+        parts = [weights.pop(f"{layer}.{part}.{kind}") for part in ("query", "key", "value")]
+        weights[f"{layer}.qkv.{kind}"] = torch.cat(parts)
+    config = CRAFTConfig(num_neighbors=6, embedding_size=12, count_repeats=file == "CRAFT_R")
+    model = CRAFT(config, DataShape(70, 70, 1000)).eval()
+    model.load_state_dict(_buffers(model) | weights)
+
+    past, candidates = TemporalGraph.without_features(events), torch.stack([events.dst, graph["negative_dst"]], 1)
+    with shapes():
+        errors = (model(past, events.src, candidates, events.time) - torch.from_numpy(stored["logits"])).abs()
+    assert errors[past.history(events.src, events.time).size > 0].max() < 1e-4
+    assert errors.max() < 1e-3  # the reference adds −10,000 to all of an empty history's scores, which rounds them
 
 
 def _buffers(model):
