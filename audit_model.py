@@ -1,24 +1,7 @@
-"""Check that a model's scores depend on nothing but the query and earlier events. Exits with 1 if they do not.
+"""Check a model for leaks. `--help` lists the flags."""
 
-python audit_model.py --model_name TGN --dataset_name synthetic
-"""
-
-import sys
-from collections.abc import Sequence
-
-from commands.parsing import parse_flags, run_command
-from training.settings import RUN_FLAGS, Saved
-
-
-def main(argv: Sequence[str] | None = None) -> int:
-    flags = parse_flags(argv, __doc__, (*RUN_FLAGS, Saved))
-
-    from commands.audit_model import audit_model
-
-    passed, report = audit_model(flags)
-    print(report)
-    return 0 if passed else 1
-
+from commands.audit_model import main
+from commands.parsing import run_command
 
 if __name__ == "__main__":
-    sys.exit(run_command(main))
+    raise SystemExit(run_command(main))

@@ -1,22 +1,7 @@
-"""Measure a trained transformer's temporal shift, its reliance on critical nodes, and how its attention spreads.
+"""Diagnose a transformer's attention. `--help` lists the flags."""
 
-python diagnose_attention.py --model_name DiffDyG --dataset_name synthetic
-"""
-
-import sys
-from collections.abc import Sequence
-
-from commands.parsing import parse_flags, run_command
-from training.settings import RUN_FLAGS, Diagnosis, Saved
-
-
-def main(argv: Sequence[str] | None = None) -> None:
-    flags = parse_flags(argv, __doc__, (*RUN_FLAGS, Saved, Diagnosis))
-
-    from commands.diagnose_attention import diagnose_attention
-
-    print(diagnose_attention(flags))
-
+from commands.diagnose_attention import main
+from commands.parsing import run_command
 
 if __name__ == "__main__":
-    sys.exit(run_command(main))
+    raise SystemExit(run_command(main))

@@ -12,13 +12,13 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from commands.parsing import run_command
-from utils.errors import DiffDyGError, unknown_name
+from utils.errors import DiffDyGError, UnknownIdWarning, unknown_name
 from utils.settings import Option
 from utils.version import VERSION as __version__
 
 if TYPE_CHECKING:
     from commands.api import evaluate, load, preprocess, train
-    from models.base import DataShape, LinkPredictor, NodeEncoder, PairEncoder, Stateful
+    from models.base import DataShape, LinkPredictor, NodeEncoder, PairEncoder, Reason, Shortlister, Stateful
     from models.layers.attention import Attention
     from models.layers.basic import FeatureLinear
     from models.layers.sequences import SequenceEncoder
@@ -30,9 +30,31 @@ if TYPE_CHECKING:
     from utils.sampling.temporal_graph import Neighbors, TemporalGraph
 
 __all__ = [
-    "Attention", "DataShape", "DiffDyGError", "Events", "FeatureLinear", "Layout", "LinkPredictor", "Neighbors",
-    "NodeEncoder", "Option", "PairEncoder", "Predictor", "SequenceEncoder", "Stateful", "TemporalGraph", "TimeEncoder",
-    "__version__", "evaluate", "load", "preprocess", "register", "train",
+    "Attention",
+    "DataShape",
+    "DiffDyGError",
+    "Events",
+    "FeatureLinear",
+    "Layout",
+    "LinkPredictor",
+    "Neighbors",
+    "NodeEncoder",
+    "Option",
+    "PairEncoder",
+    "Predictor",
+    "Reason",
+    "SequenceEncoder",
+    "Shortlister",
+    "Stateful",
+    "TemporalGraph",
+    "TimeEncoder",
+    "UnknownIdWarning",
+    "__version__",
+    "evaluate",
+    "load",
+    "preprocess",
+    "register",
+    "train",
 ]  # fmt: skip
 
 # Searched in this order, so that a model file does not import the training code.
@@ -81,7 +103,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             print(f"usage: diffdyg COMMAND [flags]\n{listed}\n\ndiffdyg COMMAND --help lists a command's flags.")
         elif command.removesuffix(".py") in COMMANDS:
             sys.argv[0] = f"diffdyg {command}"
-            status: int | None = _import(command.removesuffix(".py")).main(rest)
+            status: int | None = _import(f"commands.{command.removesuffix('.py')}").main(rest)
             return status
         else:
             raise unknown_name("command", command, COMMANDS)

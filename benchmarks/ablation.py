@@ -8,17 +8,13 @@ import sys
 from pathlib import Path
 from typing import Any, get_args
 
-import torch
 from tabulate import tabulate
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
+from commands.choices import new_setup
 from models.DiffDyGPlus import Part
 from models.registry import find_model
-from training.experiment import Experiment
-from training.link_training import LinkTrainer
-from training.settings import Runs
-from utils.hashing import derive_seed
 from utils.progress import note
 
 VARIANTS: list[dict[str, Any]] = [
@@ -33,14 +29,11 @@ VARIANTS: list[dict[str, Any]] = [
 
 def validation_ap(dataset: str, flags: dict[str, Any], epochs: int) -> str:
     """Under random negatives, then historical ones."""
-    experiment = Experiment.from_flags({"dataset_name": dataset, **flags}, find_model("DiffDyGPlus"))
-    seed, evaluation = flags.get("seed", 0), experiment.data.evaluation
-    model = experiment.new_model(seed)
-    task = LinkTrainer(experiment, Runs()).task(model, seed)
+    setup = new_setup({"dataset_name": dataset, **flags}, find_model("DiffDyGPlus"), training=True)
+    trainer, evaluation = setup.trainer(flags.get("seed", 0)), setup.data.evaluation
     for epoch in range(1, epochs + 1):
-        torch.manual_seed(derive_seed(seed, epoch))
-        task.train_epoch(epoch)
-    scores = evaluation.score(experiment.scorer(model, seed), [("random", "validation"), ("historical", "validation")])
+        trainer.train_epoch(epoch)
+    scores = evaluation.score(trainer.scorer, [("random", "validation"), ("historical", "validation")])
     return " / ".join(f"{100 * evaluation.metrics(case, *scores[case])['average_precision']:.2f}" for case in scores)
 
 

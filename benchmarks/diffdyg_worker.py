@@ -3,6 +3,7 @@
 import json
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
@@ -11,11 +12,11 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.timing import BATCH, median_ms, peak_mb, read_job, training_starts
-from evaluate_models_utils.scoring import Scorer
+from commands.choices import new_setup
 from models.layers.basic import linear
 from models.registry import find_model
-from training.experiment import Experiment
 from training.step import TrainingStep
+from utils.device.heap import keep_freed_memory
 from utils.device.runtime import Runtime
 from utils.errors import DiffDyGError
 from utils.sampling.negatives import training_pairs
@@ -23,36 +24,37 @@ from utils.sampling.negatives import training_pairs
 
 def peak_flops_per_ms(runtime: Runtime) -> float:
     size = 8192 if runtime.on_gpu else 1536
-    square = torch.randn(size, size, device=runtime.device, dtype=getattr(torch, runtime.precision))
-    with runtime.autocast():
+    square = torch.randn(
+        size, size, device=runtime.device, dtype=torch.bfloat16 if runtime.precision == "bfloat16" else None
+    )
+    with runtime.autocast(), runtime.fast_products():
         return 2 * size**3 / min(median_ms(lambda _: linear(square, square), range(2), 0, 1) for _ in range(4))
 
 
 def main() -> None:
     job = read_job()
     flags = {name: job[name] for name in ("data_dir", "gpu", "precision")}
-    flags |= {"dataset_name": job["dataset"], "load_best_configs": True}
-    experiment = Experiment.from_flags(flags, find_model(job["model"]))
-    if experiment.training is None:
+    setup = new_setup(
+        flags | {"dataset_name": job["dataset"], "load_best_configs": True}, find_model(job["model"]), True
+    )
+    if (training := setup.recipe.training) is None:
         raise DiffDyGError(f"{job['model']} has no training step to time.")
-    data, runtime, model = experiment.data, experiment.runtime, experiment.new_model(0)
-    scorer = Scorer(model.train(), data.graphs[0], runtime)
-    model.fit(scorer.past, 0)
-    step, events = TrainingStep(scorer, experiment.training, job["compile"]), data.splits.train.to(runtime.device)
-    pairs = training_pairs(data.splits.train, experiment.training.historical_share)
-    src, candidates = (ids.to(runtime.device) for ids in pairs)
-    scorer.past.history(events.src[:1], events.time[:1])  # the index is built on first use
+    keep_freed_memory()
+    data, runtime, trainer = setup.data, setup.runtime, setup.trainer(0, job["compile"])
+    model, step, events = trainer.model.train(), trainer.step, data.splits.train.to(runtime.device)
+    src, candidates = (ids.to(runtime.device) for ids in training_pairs(data.splits.train, training.historical_share))
+    step.scorer.past.history(events.src[:1], events.time[:1])  # the index is built on first use
     start_s = time.time() - job["launched"]
 
     def train(start: int) -> None:
         batch = events[start : start + BATCH]
         step(src[start : start + BATCH], candidates[start : start + BATCH], batch.time)
-        step.observe(batch)
+        step.scorer.observe(batch)
 
     step_ms = median_ms(train, training_starts(len(events)), job["seconds"], warm_up=6 if runtime.on_gpu else 1)
 
     # A pass scores many batches in one go, so it is timed that way and divided.
-    scorer, validation = experiment.scorer(model, 0), data.splits.validation
+    scorer, validation = trainer.scorer, data.splits.validation
     negatives, batches = data.evaluation.negatives(("random", "validation")), 5 if step_ms < 1000 else 1
 
     def evaluate(start: int) -> None:
@@ -67,7 +69,7 @@ def main() -> None:
     figures["epoch_s"] = step_ms * -(-len(events) // BATCH) / 1000
     # Counted on a plain step, since a replayed one runs no operators that the counter can see.
     model.train()
-    step = TrainingStep(step.scorer, experiment.training, cuda_graphs=False)
+    step = TrainingStep(replace(step.scorer, replay=None), training)
     with FlopCounterMode(display=False) as counter:
         train(training_starts(len(events))[1])
     figures["matmul_percent"] = 100 * counter.get_total_flops() / step_ms / peak_flops_per_ms(runtime)

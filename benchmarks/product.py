@@ -19,12 +19,16 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from tabulate import tabulate
 
 import diffdyg
-from commands.audit_model import audit_model
+from commands import audit_model
+from commands.choices import saved_run, saved_setup
 from commands.diagnose_attention import diagnose
+from models.registry import find_model
 from training.checkpoints import Checkpoint
-from training.saved_runs import NotTrained, experiment_of, find_checkpoints
+from training.runs import NotTrained
+from utils.data.datasets import Dataset
+from utils.data.events import BLOCK
 from utils.data.splits import Splits
-from utils.sampling.negatives import EVALUATION_BATCH, draw_negatives
+from utils.sampling.negatives import draw_negatives
 
 
 def seconds(work: Callable[..., Any], *arguments: Any, **keywords: Any) -> float:
@@ -33,11 +37,13 @@ def seconds(work: Callable[..., Any], *arguments: Any, **keywords: Any) -> float
     return time.perf_counter() - started
 
 
-def trained(name: str, flags: dict[str, Any]) -> Checkpoint:
+def trained(name: str, flags: dict[str, Any]) -> tuple[Checkpoint, Dataset]:
     try:
-        return find_checkpoints(flags | {"model_name": name}, one=True)[0]
+        checkpoints, dataset = saved_run(flags, find_model(name))
     except NotTrained:
-        return diffdyg.train(name, num_epochs=1, load_best_configs=True, **flags).checkpoint
+        diffdyg.train(name, num_epochs=1, load_best_configs=True, **flags)
+        return trained(name, flags)
+    return checkpoints[0], dataset
 
 
 def dyglib_negatives(checkout: Path, strategy: str, splits: Splits) -> None:
@@ -47,8 +53,8 @@ def dyglib_negatives(checkout: Path, strategy: str, splits: Splits) -> None:
     spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
     src, dst, times, _ = (column.numpy() for column in vars(splits.everything).values())
     sampler = module.NegativeEdgeSampler(src, dst, times, float(splits.validation.time[-1]), strategy, 2)
-    for start in range(0, len(splits.test), EVALUATION_BATCH):
-        batch = splits.test[start : start + EVALUATION_BATCH]
+    for start in range(0, len(splits.test), BLOCK):
+        batch = splits.test[start : start + BLOCK]
         sampler.sample(len(batch), batch.src.numpy(), batch.dst.numpy(), float(batch.time[0]), float(batch.time[-1]))
 
 
@@ -60,9 +66,8 @@ def main() -> None:
     parser.add_argument("--dyglib", type=Path, help="a checkout of DyGLib, to time its negative samplers too")
     flags = vars(parser.parse_args())
     checkout, checkpoints = flags.pop("dyglib"), {name: trained(name, flags) for name in ("DiffDyG", "GraphMixer")}
-    experiment = experiment_of(checkpoints["DiffDyG"], flags)
-    splits, evaluation = experiment.data.splits, experiment.data.evaluation
-    scorer = experiment.scorer(checkpoints["DiffDyG"].model(experiment.runtime.device), 0)
+    setup = saved_setup(*checkpoints["DiffDyG"], flags)
+    splits, evaluation, scorer = setup.data.splits, setup.data.evaluation, setup.saved_scorer(checkpoints["DiffDyG"][0])
 
     help_command = [sys.executable, str(Path(diffdyg.__file__).with_name("train_link_prediction.py")), "--help"]
     rows = [("--help", seconds(subprocess.run, help_command, capture_output=True, check=True))]
@@ -71,11 +76,18 @@ def main() -> None:
         rows.append((f"{strategy} test negatives", seconds(draw_negatives, *arguments)))
         if checkout:
             rows.append(("  in DyGLib", seconds(dyglib_negatives, checkout, strategy, splits)))
-    for name, checkpoint in checkpoints.items():
+    for name, (checkpoint, _) in checkpoints.items():
         predictor, busiest = diffdyg.load(checkpoint.folder), int(splits.everything.src.mode().values)
-        source = predictor.ids.names[busiest - 1]
+        source = str(busiest)
         rows.append((f"{name}, top 10 for one source", min(seconds(predictor.top_k, source) for _ in range(3))))
-        rows.append((f"{name}, audit", seconds(audit_model, flags | {"model_name": name})))
+        rows.append(
+            (
+                f"{name}, audit",
+                seconds(
+                    audit_model.main, [f"--{key}={value}" for key, value in (flags | {"model_name": name}).items()]
+                ),
+            )
+        )
     for name, count in (("EdgeBank", "all"), ("GraphMixer", "5")):
         ranking = flags | {"num_negatives": count, "num_runs": 1}
         rows.append((f"{name}, ranking against {count}", seconds(diffdyg.evaluate, name, **ranking)))

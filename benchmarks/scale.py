@@ -22,11 +22,7 @@ import pyarrow.compute as pc
 from pyarrow import csv
 from tabulate import tabulate
 
-import diffdyg
-from models.registry import find_model
-from training.checkpoints import TENSORS, Checkpoint, capture, write_record, write_tensors
-from training.experiment import Experiment
-from training.settings import Selection
+from commands.api import open_predictor
 
 ROOT = Path(__file__).resolve().parents[1]
 OBSERVED_BATCHES, OBSERVED_BATCH = 200, 1000
@@ -56,12 +52,7 @@ def timed(folder: str, *words: str | Path) -> tuple[float, float, str]:
 
 def observe(events: int) -> None:
     """Events per second that a predictor takes in, without and with a query after each batch."""
-    # Untrained weights do: observing does not read them.
-    experiment, folder = Experiment.from_flags({"dataset_name": "big"}, find_model("DiffDyG")), Path("model")
-    write_record(folder, experiment, 0)
-    write_tensors(folder / TENSORS, capture(experiment.scorer(experiment.new_model(0), 0)))
-    predictor = diffdyg.Predictor(Checkpoint.open(folder), Selection(), experiment.data.dataset)
-    del experiment
+    predictor = open_predictor({"model_name": "Heuristic", "dataset_name": "big", "heuristic": "recency"})
     rates, second = [], 10 * events
     for asking in (False, True):
         batches = [

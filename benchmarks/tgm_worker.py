@@ -23,8 +23,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from benchmarks.timing import BATCH, median_ms, peak_mb, read_job, training_starts
+from commands.choices import new_setup
 from models.registry import find_model
-from training.experiment import Experiment
 
 WIDTH = 172
 # From a batch to embeddings: of sources and destinations for the positives, and then for the negatives.
@@ -131,15 +131,15 @@ BUILDERS = {"TGAT": tgat, "GraphMixer": graph_mixer, "DyGFormer": dygformer, "TP
 def main() -> None:
     job = read_job()
     flags = {"data_dir": job["data_dir"], "gpu": job["gpu"], "dataset_name": job["dataset"], "load_best_configs": True}
-    experiment = Experiment.from_flags(flags, find_model(job["model"]))
-    dataset, events, device = experiment.data.dataset, experiment.data.splits.train, experiment.runtime.device
+    setup = new_setup(flags, find_model(job["model"]), training=True)
+    dataset, events, device = setup.data.dataset, setup.data.splits.train, setup.runtime.device
     nodes, edges = (
         F.pad(x, (0, WIDTH - x.shape[1])) for x in (dataset.node_features, dataset.edge_features[events.edge])
     )
     data = DGData.from_raw(events.time.long(), torch.stack([events.src, events.dst], 1).int(), edges)
 
     parts = nn.ModuleList([decoder := layers.LinkPredictor(WIDTH, hidden_dim=WIDTH)])
-    encode, counts = BUILDERS[job["model"]](experiment.config, nodes.to(device), parts)
+    encode, counts = BUILDERS[job["model"]](setup.recipe.config, nodes.to(device), parts)
     optimizer = torch.optim.Adam(parts.to(device).parameters(), 1e-4)
     manager = hooks.HookManager(["train"])
     manager.register("train", hooks.NegativeEdgeSamplerHook(int(events.dst.min()), int(events.dst.max())))

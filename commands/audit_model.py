@@ -1,48 +1,41 @@
-"""Which model an audit looks at, and its report."""
+"""Check that a model's scores depend on nothing but the query and earlier events. Exits with 1 if they do not.
 
-import torch
+python audit_model.py --model_name TGN --dataset_name synthetic
+"""
 
-from evaluate_models_utils.audit import CHECKS, Audit
-from training.experiment import Experiment, Flags, check_flags, chosen_model
-from training.saved_runs import NotTrained, experiment_of, find_checkpoints
-from training.settings import TRAINING_ONLY, Saved, Selection, Training
+from collections.abc import Sequence
+
+from commands.options import Saved, Seed, Target
+from commands.parsing import parse_flags
+from training.settings import Folders, Protocol, Training
 from utils.progress import note
-from utils.settings import build, settings_of
+from utils.settings import build
 
-_JITTER = 0.02
+GROUPS = (Target, Saved, Seed, Protocol, Folders)
+_EXACT = {"gpu": -1, "precision": "float32"}  # where scores repeat exactly
 
 
-def audit_model(flags: Flags) -> tuple[bool, str]:
-    """Whether the model passed, and the report. It runs on the CPU in float32, where scores repeat exactly."""
-    exact, seed = flags | {"gpu": -1, "precision": "float32"}, build(Selection, flags).seed
+def main(argv: Sequence[str] | None = None) -> int:
+    flags = parse_flags(argv, __doc__, GROUPS)
+
+    from commands.choices import check_flags, model_to_train, named_model, new_setup, saved_run
+    from evaluate_models_utils.audit import Audit, with_no_zero_layers
+    from training.runs import NotTrained
+    from training.stored_events import OtherData
+    from utils.device.runtime import CPU
+
+    seed = build(Seed, flags).seed or 0
     try:
-        checkpoint = find_checkpoints(flags, one=True)[0]
-        experiment, kind = experiment_of(checkpoint, exact), "trained"
-        model = checkpoint.model(experiment.runtime.device)
-    except NotTrained:
-        experiment, kind = Experiment.from_flags(exact, chosen_model(flags)), "untrained"
+        (checkpoint, *_), dataset = saved_run(flags, named_model(flags))
+        recipe, model, kind = checkpoint.recipe, checkpoint.model(CPU), "trained"
+    except (NotTrained, OtherData):
         note("No trained run fits these flags, so the model is audited with random weights.")
-        model = experiment.new_model(seed)
-        model.fit(experiment.data.graphs[0], seed)
-        with torch.no_grad():
-            for parameter in model.parameters():  # a layer that starts at zero would hide what flows into it
-                if not parameter.any():
-                    parameter.normal_(std=_JITTER)
-    idle = [*TRAINING_ONLY, *settings_of(Training), "gpu", "precision", "num_runs", "negative_sample_strategy"]
-    check_flags(flags, experiment.spec, Saved, unused=idle)
+        setup = new_setup({**flags, **_EXACT}, model_to_train(flags), training=False)
+        recipe, dataset, kind = setup.recipe, setup.data.dataset, "untrained"
+        model = with_no_zero_layers(setup.trainer(seed).model)
+    check_flags(flags, recipe.spec, (*GROUPS, Training))
 
-    audit = Audit(model, seed, experiment.data.protocol.same_time_visible)
-    findings = {finding.check: finding for finding in audit.run(experiment.data.dataset)}
-    lines = [f"{experiment.spec.name} ({kind}) on {experiment.data.dataset.name}. Does a score change with…"]
-    for check, cause in CHECKS.items():
-        if finding := findings.get(check):
-            src, dst, time = finding.query
-            lines.append(
-                f"  LEAK  {cause}: the query (source {src}, destination {dst}, time {time:.15g}) went from "
-                f"{finding.before:.7g} to {finding.after:.7g} ({finding.change})"
-            )
-        elif "repeat" not in findings:
-            lines.append(f"  no    {cause}")
-    if not audit.scores_vary:
-        lines.append("Every audited query got the same score, so this says little about the model.")
-    return not findings, "\n".join([*lines, "Failed." if findings else "Passed."])
+    audit = Audit(model, seed, recipe.protocol.same_time_visible)
+    findings = audit.run(dataset)
+    print(f"{recipe.spec.name} ({kind}) on {dataset.name}. Does a score change with…\n{audit.report(findings)}")
+    return 1 if findings else 0

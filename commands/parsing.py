@@ -4,16 +4,19 @@ import argparse
 import difflib
 import errno
 import inspect
+import io
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
+from commands.options import SHARED
+from utils.device.heap import keep_freed_memory
 from utils.errors import DiffDyGError
 from utils.progress import note
 from utils.settings import Setting, settings_of
 
-Flags = dict[str, Any]
+Flags = Mapping[str, Any]  # only what was typed, or passed as keywords
 
 
 class _Parser(argparse.ArgumentParser):
@@ -42,7 +45,7 @@ def shipped_model_names() -> list[str]:
 
 
 def parse_flags(argv: Sequence[str] | None, description: str, groups: Sequence[type], models: bool = True) -> Flags:
-    """The flags that were typed, as text. With `models`, every registered model's flags are accepted too."""
+    """The flags that were typed, as text. With `models`, every model's and the shared ones are accepted unlisted."""
     argv = sys.argv[1:] if argv is None else list(argv)
     parser = _Parser(usage="%(prog)s [flags]", description=description, formatter_class=argparse.RawTextHelpFormatter)
     added: set[str] = set()
@@ -57,6 +60,8 @@ def parse_flags(argv: Sequence[str] | None, description: str, groups: Sequence[t
     for config_class in groups:
         add_group(inspect.cleandoc(config_class.__doc__ or "").rstrip("."), config_class)
     if models:
+        for config_class in SHARED:
+            add_group("", config_class, hidden=True)
         parser.epilog = (
             f"Models: {', '.join(shipped_model_names())}.\nAdd --model_name NAME to see a model's own flags."
         )
@@ -83,10 +88,16 @@ def parse_flags(argv: Sequence[str] | None, description: str, groups: Sequence[t
 
 def run_command(command: Callable[[], int | None]) -> int:
     """The exit status. Problems that the user can fix are one line on standard error."""
+    keep_freed_memory()
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")  # an id may be outside the console's encoding
     try:
         return command() or 0
     except DiffDyGError as error:
         note(f"Error: {error}")
+    except ModuleNotFoundError as error:
+        note(f"Error: This needs the package {str(error.name).partition('.')[0]}. Install it with pip.")
     except BrokenPipeError:
         return 0
     except OSError as error:

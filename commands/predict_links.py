@@ -1,116 +1,155 @@
-"""What predict_links.py asks of a predictor, and how it writes the answer."""
+"""Score links, or find each source's best destinations, in your own ids.
 
-import json
-import re
+python predict_links.py --model_name HistoryRank --dataset_name shop --source alice --top_k 10
+python predict_links.py --model_name HistoryRank --dataset_name shop --input queries.csv --output scores.csv
+"""
+
+import warnings
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-import pandas as pd
-
-from evaluate_models_utils.tables import plain_table
+from commands.options import Saved, Seed, Target
+from commands.parsing import parse_flags
 from preprocessing.settings import Reading
-from serving.predictor import Predictor
-from training.experiment import Flags, check_flags, chosen_model
-from training.link_training import train_link_prediction
-from training.saved_runs import NotTrained, find_checkpoints
-from training.settings import TRAINING_ONLY, Prediction, Saved, Selection
+from training.settings import Folders, Hardware, Protocol, Training
 from utils.errors import DiffDyGError
-from utils.files import write_bytes
 from utils.progress import note
-from utils.settings import build, settings_of
+from utils.settings import Option, build, parse_known
 
-_FILE_FLAGS = ("date_order", "decimal", "encoding")
-# Text that a spreadsheet would run as a formula. A plain signed number is safe.
-_FORMULA = re.compile(r"[=@\t\r]|[-+](?!\d+(\.\d+)?$)")
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from serving.predictor import Predictor
 
 
-def predict_links(flags: Flags) -> str:
-    """What to print."""
-    options = build(Prediction, flags)
-    requests = [options.input, options.source and not options.input, options.all_sources, options.embeddings]
-    if sum(map(bool, requests)) > 1 or not (any(requests) or options.export):
+@dataclass(frozen=True)
+class Question:
+    """What to predict. With --input, --source, --destination and --time name its columns."""
+
+    source: Annotated[tuple[str, ...], Option("the ids of sources to find destinations for")] = ()
+    destination: Annotated[tuple[str, ...], Option("ids to score those sources against, in place of a top k")] = ()
+    all_sources: Annotated[bool, Option("find destinations for every source")] = False
+    input: Annotated[str, Option("a file of (source, destination[, time]) rows; with --top_k, of sources")] = ""
+    time: Annotated[tuple[str, ...], Option("when to ask; unset, just after the last event")] = ()
+    top_k: Annotated[int | None, Option("destinations for each source; unset, 10", minimum=1)] = None
+    exclude_seen: Annotated[bool, Option("leave out destinations that the source has had before")] = False
+    candidates: Annotated[str, Option("a file of the destinations to choose among, one id a row")] = ""
+    shortlist: Annotated[int | None, Option("score only so many likely destinations a source", minimum=1)] = None
+    explain: Annotated[bool, Option("say what raised the score of one --source and --destination")] = False
+    embeddings: Annotated[bool, Option("give every node's embedding")] = False
+    classify: Annotated[bool, Option("give the node classifier's predictions for the sources")] = False
+
+
+@dataclass(frozen=True)
+class Update:
+    """What to do first."""
+
+    observe: Annotated[tuple[str, ...], Option("files of further events to take in")] = ()
+    batch_id: Annotated[str, Option("a name for those events; a name that was used before is skipped")] = ""
+    allow_time_jump: Annotated[bool, Option("accept times that are far from the known ones")] = False
+    skip_bad_rows: Annotated[bool, Option("drop their bad rows and count them")] = False
+    refit: Annotated[bool, Option("train again on every event known, for as long as validation chose")] = False
+
+
+@dataclass(frozen=True)
+class Output:
+    """Where the answer and the model go."""
+
+    output: Annotated[str, Option("a .csv, .tsv, .parquet, .jsonl, .json or .txt file; unset, standard output")] = ""
+    format: Annotated[
+        Literal["auto", "table", "csv", "tsv", "json", "jsonl", "parquet"], Option("auto goes by --output's ending")
+    ] = "auto"
+    export: Annotated[str, Option("a folder to save the model and its events in, for use anywhere")] = ""
+    overwrite: Annotated[bool, Option("replace --output or --export if it exists")] = False
+
+
+GROUPS = (Question, Update, Output, Target, Saved, Seed, Reading, Folders, Hardware)
+_LIST_FLAGS = ("top_k", "exclude_seen", "candidates", "shortlist")
+_ROLES = ("source", "destination", "time")
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    flags = parse_flags(argv, __doc__, GROUPS)
+    question, update, output = build(Question, flags), build(Update, flags), build(Output, flags)
+    is_asked, path = _check(question, update, output), Path(output.output).expanduser() if output.output else None
+    if path and path.exists() and not output.overwrite:
+        raise DiffDyGError(f"{path} already exists. Give --overwrite to replace it.")
+
+    from commands.api import open_predictor
+    from commands.choices import check_flags
+    from models.registry import find_model
+    from serving.output import format_of, print_parts, write_parts
+
+    form, predictor = format_of(path, output.format), open_predictor(flags)
+    unused = () if _wants_lists(question) else _LIST_FLAGS
+    check_flags(flags, find_model(predictor.model_name), (*GROUPS, Protocol, Training), unused)
+    reading = {name: value for name, value in parse_known(Reading, flags).items() if name not in (*_ROLES, "input")}
+    _update(predictor, update, reading)
+    if output.export:
+        note(f"Saved {predictor.save(output.export, output.overwrite)}")
+    with warnings.catch_warnings(action="always"):
+        warnings.showwarning = lambda message, *_: note(str(message))
+        if is_asked and path:
+            note(f"Wrote {write_parts(_answer(predictor, question, reading), path, form):,} rows to {path}")
+        elif is_asked:
+            print_parts(_answer(predictor, question, reading), form)
+
+
+def _check(question: Question, update: Update, output: Output) -> bool:
+    """Whether anything is asked."""
+    named = question.source and not question.input
+    requests = sum(map(bool, [question.input, named, question.all_sources, question.embeddings]))
+    if requests > 1 or not (requests or output.export):
         raise DiffDyGError("Ask for one of --source, --all_sources, --input and --embeddings, or for --export.")
-    output = Path(options.output).expanduser()
-    if options.output and output.exists() and not options.overwrite:
-        raise DiffDyGError(f"{output} already exists. Give --overwrite to replace it.")
-    ranks = not options.embeddings and ("top_k" in flags if options.input else not options.destination)
-    idle = [*TRAINING_ONLY, "num_runs", "negative_sample_strategy", *([] if ranks else ["top_k", "exclude_seen"])]
-    predictor = _predictor(flags)
-    check_flags(flags, predictor.checkpoint.spec, Saved, Prediction, Reading, unused=idle)
-
-    reading = {name: flags[name] for name in _FILE_FLAGS if name in flags}
-    if options.observe:
-        predictor.observe(options.observe, **reading)
-    answer = _answer(predictor, options, ranks, reading) if any(requests) else None
-    if options.export:
-        note(f"Saved {predictor.save(options.export, options.overwrite)}")
-    if answer is None:
-        return ""
-    by_ending = {".csv": "csv", ".json": "json"}.get(output.suffix.lower(), "table")
-    text = render(answer, by_ending if options.format == "auto" else options.format)
-    if not options.output:
-        return text
-    write_bytes(output, text.encode())
-    note(f"Wrote {len(answer):,} rows to {output}")
-    return ""
+    if question.destination and not (named or question.input):
+        raise DiffDyGError("--destination goes with --source or --input.")
+    if question.explain and not (named and question.destination):
+        raise DiffDyGError("--explain needs one --source and one --destination.")
+    if update.batch_id and len(update.observe) != 1:
+        raise DiffDyGError("--batch_id names one file given as --observe.")
+    return bool(requests)
 
 
-def _predictor(flags: Flags) -> Predictor:
-    try:
-        checkpoint = find_checkpoints(flags, one=True)[0]
-    except NotTrained:
-        if chosen_model(flags).learns:
-            raise
-        own = {
-            name: value for name, value in flags.items() if name not in settings_of(Prediction) | settings_of(Reading)
-        }
-        train_link_prediction(own | {"num_runs": 1})
-        checkpoint = find_checkpoints(flags, one=True)[0]
-    return Predictor(checkpoint, build(Selection, flags))
+def _wants_lists(question: Question) -> bool:
+    if question.embeddings or question.classify:
+        return False
+    return question.top_k is not None if question.input else not question.destination
 
 
-def _answer(predictor: Predictor, options: Prediction, ranks: bool, reading: dict[str, Any]) -> pd.DataFrame:
-    time = options.time or None
-    if options.embeddings:
-        return predictor.embeddings(time)
-    if options.input and not ranks:
-        answer = predictor.score_table(
-            options.input,
-            source="".join(options.source),
-            destination="".join(options.destination),
-            time=options.time,
-            **reading,
-        )
-    elif not ranks:
-        if options.all_sources:
-            raise DiffDyGError("--destination goes with --source, not with --all_sources.")
-        pairs = pd.MultiIndex.from_product([options.source, options.destination], names=["source", "destination"])
-        answer = predictor.score_table(pairs.to_frame(index=False), at=time)
-    else:
-        sources = (
-            predictor.sources_in(options.input, source="".join(options.source), **reading)
-            if options.input
-            else list(options.source)
-        )
-        answer = predictor.top_k(None if options.all_sources else sources, options.top_k, time, options.exclude_seen)
-    for role in ("source", "destination"):
-        if unknown := [name for name in answer[role].unique() if not predictor.ids.find(name, role == "destination")]:
-            shown = ", ".join(map(repr, unknown[:5])) + f" and {len(unknown) - 5:,} more" * (len(unknown) > 5)
-            note(f"Never seen as a {role}, and scored as new: {shown}")
-    return answer
+def _update(predictor: "Predictor", update: Update, reading: dict[str, Any]) -> None:
+    checks = {"allow_time_jump": update.allow_time_jump, "skip_bad_rows": update.skip_bad_rows}
+    for file in update.observe:
+        note(f"{file}: {predictor.observe(file, batch_id=update.batch_id or None, **checks, **reading)}")
+    if update.refit:
+        predictor.refit()
 
 
-def render(table: pd.DataFrame, form: str) -> str:
-    ids = [name for name in ("source", "destination", "node") if name in table]
-    if form == "json":
-        return json.dumps(table.to_dict("records"), ensure_ascii=False, indent=1) + "\n"
-    if form == "csv":
-        safe = {name: table[name].map(lambda text: "'" * bool(_FORMULA.match(text)) + text) for name in ids}
-        return str(table.assign(**safe).to_csv(index=False, lineterminator="\n"))
-    # Control characters in an id must not reach the terminal.
-    safe = {name: table[name].map(lambda text: text if text.isprintable() else repr(text)) for name in ids}
-    rows = [
-        [f"{cell:.6g}" if isinstance(cell, float) else cell for cell in row]
-        for row in table.assign(**safe).itertuples(False)
-    ]
-    return plain_table(rows, list(table.columns), labels=len(table.select_dtypes(exclude="floating").columns)) + "\n"
+def _answer(predictor: "Predictor", question: Question, reading: dict[str, Any]) -> Iterable["pd.DataFrame"]:
+    import pandas as pd
+
+    time = " ".join(question.time) or None
+    columns = {role: given if len(given) > 1 else given[0] for role in _ROLES if (given := getattr(question, role))}
+    if question.embeddings:
+        return [predictor.embeddings(time)]
+    if question.explain:
+        table = predictor.explain(question.source, question.destination, time)
+        listed = ["; ".join("{} → {} at {}".format(*event) for event in events) for events in table["events"]]
+        return [table.assign(events=listed)]
+    if not _wants_lists(question) and not question.classify:
+        if question.input:
+            return [predictor.score_table(question.input, **columns, **reading)]
+        pairs = [(source, destination) for source in question.source for destination in question.destination]
+        pairs_table = pd.DataFrame(pairs, columns=list(_ROLES[:2]))
+        return [predictor.score_table(pairs_table, time, source="source", destination="destination")]
+
+    sources = None if question.all_sources else list(question.source)
+    if question.input:
+        named = {"source": columns["source"]} if "source" in columns else {}
+        sources = predictor.sources_in(question.input, **named, **reading)
+    if question.classify:
+        return [predictor.classify(sources, time)]
+    candidates = predictor.sources_in(question.candidates) if question.candidates else None
+    k, exclude_seen = question.top_k or 10, question.exclude_seen
+    return predictor.top_k_in_parts(sources, k, time, exclude_seen, candidates, question.shortlist)

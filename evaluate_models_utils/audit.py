@@ -8,10 +8,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from evaluate_models_utils.scoring import BLOCK, Scorer
-from models.base import LinkPredictor
+from evaluate_models_utils.scoring import Scorer
+from models.base import LinkPredictor, Stateful
 from utils.data.datasets import Dataset
-from utils.data.events import Events
+from utils.data.events import BLOCK, Events
 from utils.device.runtime import Runtime
 from utils.sampling.temporal_graph import TemporalGraph
 
@@ -22,12 +22,13 @@ CHECKS = {
     "same_time": "events at its own time",
     "later": "later events or their features",
     "epoch": "state left from an earlier epoch",
+    "unknown": "ids that it was not trained on",
 }
 # Calls of other shapes round differently in float32. Calls of the same shape should agree all but exactly.
 _TOLERANCE = {"batch": 3e-5, "role": 3e-5}
 _SAME_SHAPE_TOLERANCE = 1e-6
+_UNKNOWN_IDS = 2
 _MOMENTS, _QUERIES, _EARLIER, _OTHERS = 3, 6, 800, 2 * BLOCK + 50
-_CPU = Runtime(torch.device("cpu"), "float32")
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,15 @@ def _scene(dataset: Dataset, row: int, generator: torch.Generator) -> _Scene:
     return _Scene(dataset, events[rows], same_time, later, asked.src, candidates, time.repeat(_QUERIES))
 
 
+@torch.no_grad()
+def with_no_zero_layers(model: LinkPredictor) -> LinkPredictor:
+    """For an untrained model: a layer that starts at zero would hide what flows into it."""
+    for parameter in model.parameters():
+        if not parameter.any():
+            parameter.normal_(std=0.02)
+    return model
+
+
 class Audit:
     def __init__(self, model: LinkPredictor, seed: int = 0, same_time_visible: bool = False) -> None:
         """The model is copied for every trial, so that one trial cannot affect the next."""
@@ -83,6 +93,22 @@ class Audit:
         # Scores that differ from call to call would fail every other check too, and say nothing about leaks.
         return [worst["repeat"]] if "repeat" in worst else [worst[check] for check in CHECKS if check in worst]
 
+    def report(self, findings: list[Finding]) -> str:
+        found, lines = {finding.check: finding for finding in findings}, []
+        for check, cause in CHECKS.items():
+            if finding := found.get(check):
+                src, dst, time = finding.query
+                verdict = "FAILS" if check == "unknown" else "LEAK "
+                lines.append(
+                    f"  {verdict} {cause}: the query (source {src}, destination {dst}, time {time:.15g}) went from "
+                    f"{finding.before:.7g} to {finding.after:.7g} ({finding.change})"
+                )
+            elif "repeat" not in found:
+                lines.append(f"  no    {cause}")
+        if not self.scores_vary:
+            lines.append("Every audited query got the same score, so this says little about the model.")
+        return "\n".join([*lines, "Failed." if findings else "Passed."])
+
     def _scorer(self, scene: _Scene, model: LinkPredictor | None = None, features: Tensor | None = None) -> Scorer:
         """A model that has been shown the scene as an evaluation would show it, up to the queries."""
         events = Events.join(scene.earlier, scene.same_time, scene.later)
@@ -90,7 +116,10 @@ class Audit:
         events = dataclasses.replace(events, edge=torch.arange(1, len(events) + 1))
         past = TemporalGraph(events, scene.dataset.node_features, torch.nn.functional.pad(features, (0, 0, 1, 0)))
         past.reseed(self.seed)
-        scorer = Scorer((model or copy.deepcopy(self.model)).eval(), past, _CPU)
+        past.add_nodes(_UNKNOWN_IDS)
+        scorer = Scorer((model or copy.deepcopy(self.model)).eval(), past, Runtime())
+        if isinstance(scorer.model, Stateful):
+            scorer.model.reserve(scene.dataset.num_nodes + _UNKNOWN_IDS)
         scorer.reset(self.seed)
         # Whole blocks only: where the scene happens to end must not close one.
         feed = scorer.feed(events[: len(events) // BLOCK * BLOCK])
@@ -102,7 +131,7 @@ class Audit:
         src, candidates, time = scene.src, scene.candidates, scene.time
 
         def ask(scorer: Scorer, *query: Tensor) -> Tensor:
-            return scorer.model.forward(scorer.past, *(query or (src, candidates, time)))
+            return scorer.model(scorer.past, *(query or (src, candidates, time)))
 
         shown = self._scorer(scene)
 
@@ -189,4 +218,16 @@ class Audit:
                 row, column = divmod(int(difference.argmax()), 2)
                 query = int(scene.src[row]), int(scene.candidates[row, column]), float(scene.time[row])
                 findings.append(Finding(check, change, query, float(before[row, column]), float(after[row, column])))
-        return findings
+        return findings + self._with_unknown_ids(scene, float(before[0, 0]))
+
+    def _with_unknown_ids(self, scene: _Scene, before: float) -> list[Finding]:
+        """A predictor asks about ids past the dataset's last. Any finite score will do."""
+        scorer, new = self._scorer(scene), scene.dataset.num_nodes + 1
+        src, candidates = torch.tensor([new, int(scene.src[0])]), torch.tensor([[new + 1, scene.candidates[0, 0]]] * 2)
+        try:
+            if scorer.forward(src, candidates, scene.time[:2]).isfinite().all():
+                return []
+            cause = "no finite score"
+        except (IndexError, RuntimeError) as error:
+            cause = f"{type(error).__name__}: {error}; diffdyg.NodeEmbedding copes with unknown ids"
+        return [Finding("unknown", cause, (new, new + 1, float(scene.time[0])), before, torch.nan)]

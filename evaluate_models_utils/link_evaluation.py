@@ -1,19 +1,19 @@
 """The one evaluation loop for link prediction, for models with and without state."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from evaluate_models_utils.metrics import paired_metrics
+from evaluate_models_utils.metrics import in_blocks, paired_metrics, paired_metrics_by_group
 from evaluate_models_utils.oracle import oracle_scores, same_time_counts
 from evaluate_models_utils.scoring import Scorer
-from utils.data.events import Events
+from utils.data.events import BLOCK, Events
 from utils.data.splits import Splits
-from utils.sampling.negatives import EVALUATION_BATCH, Negatives, draw_negatives
-from utils.sampling.temporal_graph import TemporalGraph
+from utils.files import Result
+from utils.sampling.negatives import Negatives, draw_negatives
+from utils.sampling.seen_pairs import seen_pairs
 
 # In the order of their negative seeds, 0 to 3.
 PARTS = ("validation", "new_node_validation", "test", "new_node_test")
@@ -29,11 +29,13 @@ class LinkEvaluation:
     def __init__(self, splits: Splits, same_time_visible: bool) -> None:
         self.splits, self.same_time_visible = splits, same_time_visible
         self._negatives: dict[Case, Negatives] = {}
-        self._repeated: dict[str, np.ndarray] = {}
 
     def events(self, part: str) -> Events:
         events: Events = getattr(self.splits, part)
         return events
+
+    def asked(self, part: str) -> Events:
+        return self.splits.asked(self.events(part))
 
     def cases(self, strategies: Sequence[str], parts: Sequence[str]) -> list[Case]:
         """Those that can be scored: a dataset may have no new nodes, or no pair left to be a negative."""
@@ -53,6 +55,7 @@ class LinkEvaluation:
         if not scorer.has_state:
             return self._score_together(scorer, cases, None)
         scores: Scores = {}
+        scorer.model.eval()
         trained = start = scorer.snapshot()
         tests = any(part.endswith("test") for _, part in cases)
         # As in DyGLib, a new-node pass observes only its own events, and both test passes follow the full validation.
@@ -66,12 +69,12 @@ class LinkEvaluation:
 
     def _score_together(self, scorer: Scorer, cases: Sequence[Case], stream: str | None, tests: bool = False) -> Scores:
         parts = list(dict.fromkeys(part for _, part in cases))
-        queries = [(events.src, events.dst, events.time) for events in map(self.events, parts)]
-        queries += [(*self.negatives(case), self.events(case[1]).time) for case in cases]
+        queries = [(events.src, events.dst, events.time) for events in map(self.asked, parts)]
+        queries += [(*self.negatives(case), self.asked(case[1]).time) for case in cases]
         feed, visible, scores = None, None, {}
         if stream is not None:
             feed = scorer.feed(self.events(stream))
-            visible = feed.visible_to_own_events(self.events(stream).time, self.same_time_visible).repeat(len(queries))
+            visible = feed.visible(self.asked(stream).time, self.same_time_visible).repeat(len(queries))
         if cases:
             src, dst, time = (torch.cat(column) for column in zip(*queries, strict=True))
             # A positive without a possible negative has id 0 there. Its row is left out of the metrics.
@@ -82,44 +85,42 @@ class LinkEvaluation:
             feed.finish()
         return scores
 
-    def metrics(self, case: Case, positive: Tensor, negative: Tensor) -> dict[str, Any]:
+    def metrics(self, case: Case, positive: Tensor, negative: Tensor) -> Result:
         """The mean over batches of 200, as published, and the pooled values."""
         rows = self._rows(case)
         kept = positive.numpy()[rows], negative.numpy()[rows]
-        return {**paired_metrics(*kept, rows // EVALUATION_BATCH), "pooled": paired_metrics(*kept)}
+        return {**paired_metrics(*kept, rows // BLOCK), "pooled": paired_metrics(*kept)}
 
-    def repeated(self, part: str, past: TemporalGraph) -> np.ndarray:
-        """Which events' pairs have occurred before, in the same direction."""
-        if part not in self._repeated:
-            events = self.events(part).to(past.device)
-            self._repeated[part] = (past.pair_history(events.src, events.dst, events.time).size > 0).cpu().numpy()
-        return self._repeated[part]
-
-    def breakdown(self, case: Case, positive: Tensor, negative: Tensor, past: TemporalGraph) -> dict[str, Any]:
+    def breakdown(self, case: Case, positive: Tensor, negative: Tensor, scorer: Scorer) -> Result:
         """Pooled metrics for positives whose pair has or has not occurred before, and for slices of time."""
         events, rows = self.events(case[1]), self._rows(case)
-        repeated = self.repeated(case[1], past)[rows]
+        asked = self.asked(case[1])
+        repeated = seen_pairs(scorer.past, asked.src, asked.dst[:, None], asked.time, scorer.undirected).numpy()[
+            rows, 0
+        ]
+        by_batch = paired_metrics_by_group(positive.numpy()[rows], negative.numpy()[rows], rows // BLOCK)
 
-        def pooled(some: np.ndarray) -> dict[str, Any]:
+        def pooled(some: np.ndarray) -> Result:
             metrics = paired_metrics(positive.numpy()[some], negative.numpy()[some]) if len(some) else {}
             return {"events": len(some), **metrics}
 
         return {
             "repeated_pairs": pooled(rows[repeated]),
             "new_pairs": pooled(rows[~repeated]),
+            "blocks": {name: in_blocks(each) for name, each in by_batch.items()},
             "over_time": [
                 {"from": float(events.time[some[0]]), "to": float(events.time[some[-1]]), **pooled(some)}
                 for some in np.array_split(rows, min(TIME_SLICES, len(rows)))
             ],
         }
 
-    def oracle(self, case: Case) -> dict[str, Any]:
+    def oracle(self, case: Case) -> Result:
         """The share of negatives that are real events at their time, and the oracle's metrics on the same draws."""
         events, (src, dst), everything = self.events(case[1]), self.negatives(case), self.splits.everything
         period = everything[(everything.time >= events.time[0]) & (everything.time <= events.time[-1])]
         rows = self._rows(case)
         real = same_time_counts(period, src, dst, events.time)[0].numpy()[rows] > 0
-        batch = np.unique(rows // EVALUATION_BATCH, return_inverse=True)[1]
+        batch = np.unique(rows // BLOCK, return_inverse=True)[1]
         share = float((np.bincount(batch, real) / np.bincount(batch)).mean())  # a batch mean, like the metrics
         scores = (oracle_scores(events, *ends, events.time) for ends in ((events.src, events.dst), (src, dst)))
         return {"real_negative_share": share, "oracle": self.metrics(case, *scores)}

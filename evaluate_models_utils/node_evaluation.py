@@ -44,11 +44,12 @@ def encode_events(scorer: Scorer, splits: Splits, seed: int, same_time_visible: 
     """The source's embedding at each event. State starts empty and runs on through the three parts."""
     model, encoded = scorer.model, {}
     assert isinstance(model, PairEncoder)
+    model.eval()
     scorer.reset(seed)
     for part in PARTS:
         events = getattr(splits, part)
         feed = scorer.feed(events)
-        visible = feed.visible_to_own_events(events.time, same_time_visible)
+        visible = feed.visible(events.time, same_time_visible)
         encoded[part] = scorer.map(
             lambda *query: model.embed(scorer.past, *query)[0].float(),
             events.src,

@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 from tabulate import tabulate
 
+from utils.files import Result
+
 SETTINGS = {"test": "transductive", "new_node_test": "inductive"}
 
 
@@ -21,13 +23,13 @@ def plain_table(rows: Sequence[Sequence[Any]], headers: Sequence[str], labels: i
     return str(tabulate(rows, headers, disable_numparse=True, colalign=align if rows else None))
 
 
-def title(results: Sequence[dict[str, Any]], what: str) -> str:
+def title(results: Sequence[Result], what: str) -> str:
     first, seeds = results[0], ", ".join(str(result["seed"]) for result in results)
     protocol = "; state sees events of the query's own time" if first["same_time_visible"] else ""
     return f"{first['model_name']} on {first['dataset_name']}: {what}, seed{'s' * (len(results) > 1)} {seeds}{protocol}"
 
 
-def link_table(results: Sequence[dict[str, Any]]) -> str:
+def link_table(results: Sequence[Result]) -> str:
     rows, above_oracle = [], False
     for strategy, parts in results[0]["negatives"].items():
         for part in filter(parts.__contains__, SETTINGS):
@@ -58,19 +60,62 @@ def _both(metrics: dict[str, float] | None) -> str:
     return f"{100 * metrics['average_precision']:.2f} / {100 * metrics['roc_auc']:.2f}" if metrics else ""
 
 
-def ranking_table(results: Sequence[dict[str, Any]]) -> str:
-    first = results[0]["ranking"]
-    names = [name for name in first["metrics"]["all"] if name != "events"]
-    rows = [
-        [subset.replace("_", " "), f"{metrics['events']:,}"]
-        + [mean_and_spread([result["ranking"]["metrics"][subset][name] for result in results]) for name in names]
-        for subset, metrics in first["metrics"].items()
-    ]
-    what = f"{first['split']} ranking in percent, against up to {first['most_negatives']:,} negatives"
-    return f"{title(results, what)}\n{plain_table(rows, ['', 'events', 'MRR', *map(str.title, names[1:])])}"
+def _ranking_columns(ranking: Result) -> dict[str, str]:
+    """Titles by key. With one answer to a query, Recall is the same as Hits."""
+    hits = [name for name in ranking["metrics"]["all"] if name.startswith("hits@")]
+    k = max((int(name.removeprefix("hits@")) for name in hits), default=0)
+    columns = {"mrr": "MRR"} | {name: name.title() for name in hits}
+    if hits and ranking["by_list"]:
+        columns[f"recall@{k}"] = f"Recall@{k}"
+    return columns | ({f"ndcg@{k}": f"NDCG@{k}"} if hits else {})
 
 
-def node_table(results: Sequence[dict[str, Any]]) -> str:
+def _ranking_row(label: str, seeds: Sequence[Result], columns: dict[str, str]) -> list[list[str]]:
+    rows = [[label, f"{seeds[0]['queries']:,}", *(mean_and_spread([s[name] for s in seeds]) for name in columns)]]
+    if errors := seeds[0].get("standard_error"):
+        rows.append(["(standard error)", "", *(f"{100 * errors[name]:.2f}" for name in columns)])
+    return rows
+
+
+def _ranking_terms(ranking: Result) -> str:
+    terms = [f"against up to {ranking['most_negatives']:,} negatives"]
+    if ranking["exclude_seen"]:
+        terms.append("without seen pairs")
+    if ranking["sampled_from"]:
+        terms.append(f"on an even sample of {ranking['sampled_from']:,}")
+    return ", ".join(terms)
+
+
+def _ranking_grid(rows: list[list[str]], ranking: Result) -> str:
+    return plain_table(rows, ["", "lists" if ranking["by_list"] else "events", *_ranking_columns(ranking).values()])
+
+
+def ranking_table(results: Sequence[Result]) -> str:
+    first, rows = results[0]["ranking"], []
+    if not first["metrics"]:
+        return "There is nothing to rank: every event repeats a pair, or has a source without history."
+    for subset in first["metrics"]:
+        seeds = [result["ranking"]["metrics"][subset] for result in results]
+        rows += _ranking_row(subset.replace("_", " "), seeds, _ranking_columns(first))
+    what = f"{first['split']} ranking in percent, {_ranking_terms(first)}"
+    what += f", re-ranking {first['shortlist']}" if first["shortlist"] else ""
+    return f"{title(results, what)}\n{_ranking_grid(rows, first)}"
+
+
+def top_ten_table(results: Sequence[Result]) -> str:
+    """Empty unless every result has a top 10."""
+    rankings = [result.get("top_ten") for result in results]
+    if not all(rankings) or not (first := results[0]["top_ten"]["model"])["metrics"]:
+        return ""
+    name, rows = results[0]["model_name"] + (f", re-ranking {first['shortlist']}" if first["shortlist"] else ""), []
+    for key in results[0]["top_ten"]:
+        seeds = [result["top_ten"][key]["metrics"]["all"] for result in results[: None if key == "model" else 1]]
+        row, *error = _ranking_row(name if key == "model" else f"rule: {key}", seeds, _ranking_columns(first))
+        rows += [row, *error] if key == "model" else [row]
+    return f"Top 10 on test events in percent, {_ranking_terms(first)}\n{_ranking_grid(rows, first)}"
+
+
+def node_table(results: Sequence[Result]) -> str:
     parts = results[0]["metrics"]
     rows = [[part, mean_and_spread([result["metrics"][part]["roc_auc"] for result in results])] for part in parts]
     return f"{title(results, 'node classification in percent')}\n{plain_table(rows, ['', 'AUC'])}"

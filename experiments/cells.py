@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from experiments.grid import DIAGNOSIS, NODE, Exhibit, Measure, Row
 from experiments.published import OFFICIAL_SETTINGS, OFFICIAL_SIZES, difference_from_official, published_figure
 from experiments.store import Group, Result, Store, resolved
-from training.runs import DYGLIB_KEYS
+from training.setup import DYGLIB_KEYS
 
 _KEYS = {"AP": "average_precision", "AUC": "roc_auc"}
 _ATTENTION = {

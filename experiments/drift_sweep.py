@@ -5,55 +5,49 @@
 It trains a small DiffDyG with and without differential attention, and plots AP and attention entropy against MMD.
 """
 
-import sys
+import argparse
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Annotated, Any
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from commands.diagnose_attention import diagnoser_of
-from commands.parsing import parse_flags, run_command
 from evaluate_models_utils.diagnosis.figures import pearson
 from evaluate_models_utils.diagnosis.measures import temporal_shift
+from evaluate_models_utils.settings import Diagnosis
 from evaluate_models_utils.tables import mean_and_spread, plain_table
+from models.registry import find_model
 from training.checkpoints import Checkpoint
-from training.experiment import digest
-from training.link_training import train_link_prediction
-from training.saved_runs import experiment_of
-from training.settings import RUN_FLAGS, Diagnosis, Selection
-from utils.files import FORMAT_VERSIONS, write_json
+from training.diagnosis import diagnoser_of
+from training.link_prediction import LinkPrediction
+from training.recipe import Recipe
+from training.settings import Execution, Hardware
+from training.setup import Setup
+from utils.data.synthetic import synthetic_dataset
+from utils.files import FORMAT_VERSIONS, digest, write_json
 from utils.plotting import panels, save_figure, style
-from utils.settings import Option, build
 
-# Small enough for 24 runs on a laptop. Typed flags replace any of these.
+# Small enough for 24 runs on a laptop.
 SETTINGS = {
-    "model_name": "DiffDyG", "dataset_name": "synthetic", "num_runs": 3, "channel_embedding_dim": 12,
-    "attention_dim": 15, "feed_forward_dim": 80, "learning_rate": 2e-3, "num_epochs": 12, "patience": 3,
-}  # fmt: skip
+    "channel_embedding_dim": 12,
+    "attention_dim": 15,
+    "feed_forward_dim": 80,
+    "learning_rate": 2e-3,
+    "patience": 3,
+}
 VARIANTS = {"with DA": True, "without DA": False}
 Point = dict[str, Any]
 
 
-@dataclass(frozen=True)
-class Sweep:
-    """The sweep."""
-
-    drifts: Annotated[tuple[float, ...], Option("values of --synthetic_drift", commas=True)] = (0, 0.33, 0.67, 1)
-
-
-def measure(flags: dict[str, Any], drift: float, variant: str) -> list[Point]:
-    runs, results = train_link_prediction(
-        flags | {"synthetic_drift": drift, "differential_attention": VARIANTS[variant]}
-    )
-    points = []
-    for run, result in zip(runs, results, strict=True):
-        checkpoint = Checkpoint.open(run.folder)
-        experiment = experiment_of(checkpoint, flags)
-        diagnoser = diagnoser_of(checkpoint, experiment, Diagnosis())
+def measure(drift: float, variant: str, num_runs: int, num_epochs: int, output_dir: Path) -> list[Point]:
+    changes = {"synthetic_drift": drift, "differential_attention": VARIANTS[variant], "num_epochs": num_epochs}
+    recipe = Recipe.resolve(find_model("DiffDyG"), "synthetic", False, SETTINGS | changes)
+    setup, points = Setup.create(recipe, synthetic_dataset(drift), Hardware(), output_dir, training=True), []
+    for seed, result in enumerate(LinkPrediction(setup, Execution()).run(range(num_runs))):
+        diagnoser = diagnoser_of(setup.in_float32(), Checkpoint.open(setup.files(seed).folder), Diagnosis())
         points.append(
-            {"drift": float(drift), "variant": variant, "seed": run.seed, "run": run.run_id}
-            | {"mmd": temporal_shift(diagnoser.scorer, experiment.data.splits, run.seed)}
+            {"drift": float(drift), "variant": variant, "seed": seed, "run": setup.run_id}
+            | {"mmd": temporal_shift(diagnoser.scorer, setup.data.splits, seed)}
             | {"average_precision": result["negatives"]["random"]["test"]["average_precision"]}
             | diagnoser.statistics()
         )
@@ -61,10 +55,14 @@ def measure(flags: dict[str, Any], drift: float, variant: str) -> list[Point]:
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    flags = SETTINGS | parse_flags(argv, __doc__, (Sweep, *RUN_FLAGS))
-    drifts = build(Sweep, flags).drifts
-    flags.pop("drifts", None)
-    groups = [measure(flags, drift, variant) for drift in drifts for variant in VARIANTS]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--drifts", type=float, nargs="+", default=[0, 0.33, 0.67, 1])
+    parser.add_argument("--num_runs", type=int, default=3)
+    parser.add_argument("--num_epochs", type=int, default=12)
+    parser.add_argument("--output_dir", type=Path, default=Path())
+    typed = parser.parse_args(argv)
+    sizes = typed.num_runs, typed.num_epochs, typed.output_dir
+    groups = [measure(drift, variant, *sizes) for drift in typed.drifts for variant in VARIANTS]
     points, rows = [point for group in groups for point in group], []
     for group in groups:
         means = (
@@ -95,13 +93,11 @@ def main(argv: Sequence[str] | None = None) -> None:
             plot.plot(x, y, linestyle="", label=variant + (f" (R = {r:.2f})" if r else ""), **style(index))
         plot.set(xlabel="MMD between training and test", ylabel=label)
         plot.legend(fontsize=8, ncols=2, loc="lower center", bbox_to_anchor=(0.5, 1))
-    folder = (
-        build(Selection, flags).output_folder / "saved_results" / "drift_sweep" / digest([p["run"] for p in points])
-    )
+    folder = typed.output_dir / "saved_results" / "drift_sweep" / digest([p["run"] for p in points])
     write_json(folder / "drift_sweep.json", {"format_version": FORMAT_VERSIONS["result"], "points": points})
     save_figure(figure, folder / "drift_sweep")
     print(f"\nFigure and JSON: {folder}")
 
 
 if __name__ == "__main__":
-    sys.exit(run_command(main))
+    main()

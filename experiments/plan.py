@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from experiments.grid import DIAGNOSIS, LINK, NODE, Exhibit, Row
-from experiments.store import Store, resolved
+from experiments.store import Flags, Store, resolved
 from models.registry import find_model
-from training.experiment import Flags
 
 Command = tuple[str, ...]  # a script's name, then its arguments
 _PASSED_ON = ("model_file", "data_dir", "output_dir", "precision", "compile", "cuda_graphs", "test_interval_epochs")

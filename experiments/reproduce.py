@@ -12,11 +12,10 @@ from experiments.paper_figures import draw
 from experiments.plan import Job, as_text, plan
 from experiments.render import FORMATS, as_html
 from experiments.settings import Reproduction
-from experiments.store import Store
+from experiments.store import Flags, Store
 from experiments.workers import run_locally, run_on_ray
 from models.registry import find_model, load_model_file
-from training.experiment import Flags
-from training.settings import Protocol, Runs, Selection
+from training.settings import Folders, Protocol
 from utils.data.catalog import load_dataset
 from utils.errors import DiffDyGError
 from utils.files import check_name, write_bytes
@@ -34,12 +33,12 @@ _SET_BY_THE_TABLES = {
 
 def reproduce(flags: Flags) -> tuple[str, int]:
     """What to print, and how many jobs failed."""
-    options, selection = build(Reproduction, flags), build(Selection, flags)
+    options, selection = build(Reproduction, flags), build(Folders, flags)
     for name in flags.keys() & _SET_BY_THE_TABLES.keys():
         advice = f"Use {_SET_BY_THE_TABLES[name]}." if _SET_BY_THE_TABLES[name] else "They show every choice of it."
         raise DiffDyGError(f"The tables set --{name}. {advice}")
-    if selection.model_file:
-        load_model_file(Path(selection.model_file))
+    if flags.get("model_file"):
+        load_model_file(Path(flags["model_file"]))
     models = [find_model(name).name for name in options.models]
     datasets = [check_name("dataset", name) for name in options.datasets]
     tables, figures = options.table, options.figure
@@ -49,16 +48,16 @@ def reproduce(flags: Flags) -> tuple[str, int]:
     exhibits = [exhibit for exhibit in exhibits if exhibit.rows or exhibit.task == "settings"]
     if not exhibits:
         raise DiffDyGError(f"None of these tables has a row for {', '.join(models)}.")
-    seeds = range(selection.seed, selection.seed + build(Runs, flags).num_runs)
+    seeds = range(first := int(flags.get("seed", 0)), first + int(flags.get("num_runs", 5)))
     if options.dry_run:
         return "".join(f"{as_text(job)}\n" for job in plan(exhibits, flags, seeds)), 0
 
-    folder, failures = selection.output_folder / "saved_results", 0
+    folder, failures = selection.output / "saved_results", 0
     store = Store(folder, flags)
     if not options.report:
         missing = _load_datasets(exhibits, store, selection)
         jobs = [job for job in plan(exhibits, flags, seeds, store) if job.dataset not in missing]
-        gpu = selection.gpu if "gpu" in flags else None
+        gpu = int(flags["gpu"]) if "gpu" in flags else None
         failures = len(missing) + _run(jobs, options, selection, gpu)
         fingerprints, store = store.fingerprints, Store(folder, flags)
         store.fingerprints = fingerprints
@@ -66,24 +65,22 @@ def reproduce(flags: Flags) -> tuple[str, int]:
     return _report(exhibits, store, typed_seeds, folder / "report", options.format), failures
 
 
-def _load_datasets(exhibits: Sequence[Exhibit], store: Store, selection: Selection) -> set[str]:
+def _load_datasets(exhibits: Sequence[Exhibit], store: Store, selection: Folders) -> set[str]:
     """Downloads each once, and notes which copy it is. Returns those that cannot be had."""
     missing, drift = set(), build(Protocol, store.flags).synthetic_drift
     for name in dict.fromkeys(name for exhibit in exhibits if exhibit.rows for name in exhibit.datasets):
         try:
-            store.fingerprints[name] = load_dataset(
-                name, selection.data_folder, selection.output_folder, drift
-            ).fingerprint
+            store.fingerprints[name] = load_dataset(name, selection.data, selection.output, drift).fingerprint
         except DiffDyGError as error:
             note(f"Nothing is run on {name}. {error}")
             missing.add(name)
     return missing
 
 
-def _run(jobs: Sequence[Job], options: Reproduction, selection: Selection, gpu: int | None) -> int:
+def _run(jobs: Sequence[Job], options: Reproduction, selection: Folders, gpu: int | None) -> int:
     if not jobs:
         return 0
-    arguments = jobs, selection.output_folder / "logs" / "reproduce", options.workers, gpu
+    arguments = jobs, selection.output / "logs" / "reproduce", options.workers, gpu
     note(f"{len(jobs)} jobs to run. Their output goes to {arguments[1]}.")
     started, failures = time.monotonic(), 0
     for done, (job, failure) in enumerate(

@@ -6,19 +6,20 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from evaluate_models_utils.settings import Diagnosis
 from experiments.grid import LINK, NODE, Row
 from models.registry import find_model
-from training.experiment import Flags, as_flags, tuned_settings
-from training.settings import Diagnosis
+from training.recipe import Recipe, stored_values
 from utils.files import check_version
 from utils.progress import note
 
 Result = dict[str, Any]
+Flags = dict[str, Any]
 _DYGLIB_NAME = re.compile(r"(?:(\w+?)_negative_sampling_|(node_classification)_)?(.+)_seed(\d+)")
 
 
 def resolved(model: str, dataset: str, flags: Flags) -> Flags:
-    return tuned_settings(find_model(model), dataset, flags)
+    return Recipe.resolve(find_model(model), dataset, True, flags).values()
 
 
 def _is_standard_diagnosis(result: Result) -> bool:
@@ -41,7 +42,7 @@ class Group:
 
     @property
     def settings(self) -> Flags:
-        return as_flags(self.first["settings"])
+        return stored_values(self.first["settings"])
 
 
 class Store:
@@ -84,7 +85,7 @@ class Store:
             head = {name: value for name, value in first.get("classifier", {}).items() if name != "dropout"}
             return (
                 all(
-                    settings.get(name) == value == head.get(name, value)
+                    value is None or settings.get(name) == value == head.get(name, value)
                     for name, value in wanted.items()
                     if name not in loose
                 )

@@ -17,8 +17,8 @@ import joblib
 import torch
 
 from experiments.plan import Job, launcher
-from training.experiment import digest
 from utils.errors import DiffDyGError
+from utils.files import digest
 from utils.progress import note
 
 Outcome = tuple[Job, str]  # the reason for a failure, or nothing

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from models.layers.basic import LinkDecoder
+from models.losses import cross_entropy
 from utils.data.events import Events
 from utils.device.skipping import Distinct
 from utils.sampling.temporal_graph import TemporalGraph
@@ -43,8 +44,11 @@ class LinkPredictor(nn.Module):
     trainable: ClassVar[bool] = True
     # About how many numbers the largest activation holds per scored pair. Calls are cut up by it.
     floats_per_pair = 2**13
-    # False for a model that spends so little on matmuls that bfloat16 is not worth its casts.
-    gains_from_bfloat16: ClassVar[bool] = True
+    # The same where no repeats or padding are skipped, as on a GPU, if that is more.
+    fixed_floats_per_pair: int | None = None
+    # True for a model that is faster in bfloat16, and whose gradients there have been compared with float32's.
+    gains_from_bfloat16: ClassVar[bool] = False
+    runs_on_gpu: ClassVar[bool] = True
     # False for scores that only rank, such as counts.
     returns_logits: ClassVar[bool] = True
 
@@ -69,6 +73,14 @@ class LinkPredictor(nn.Module):
 
     def fit(self, train: TemporalGraph, seed: int) -> None:
         """Called once before training, for whatever is estimated without gradients. Keep it in buffers."""
+
+    def training_negatives(self, past: TemporalGraph, src: Tensor, dst: Tensor, time: Tensor, drawn: Tensor) -> Tensor:
+        """The destinations [B, K] to train against, padded with 0. `drawn` holds random ones."""
+        return drawn
+
+    def loss(self, scores: Tensor, present: Tensor) -> Tensor:
+        """A loss [B] from scores [B, 1 + K], the real destination's first. `present` [B, K] is false at padding."""
+        return cross_entropy(scores, present)
 
 
 class Shortlister(LinkPredictor):
@@ -98,11 +110,11 @@ class PairEncoder(LinkPredictor):
         raise NotImplementedError
 
     def score_pairs(self, past: TemporalGraph, src: Tensor, dst: Tensor, time: Tensor) -> Tensor:
-        return self.decoder.forward(*self.embed(past, src, dst, time))
+        return self.decoder(*self.embed(past, src, dst, time))
 
 
 class NodeEncoder(PairEncoder):
-    """A model whose embedding of a node does not depend on its partner, so a source is embedded once."""
+    """A model whose embedding of a node does not depend on its partner, so it serves every pair of one time."""
 
     def embed_nodes(self, past: TemporalGraph, nodes: Tensor, time: Tensor) -> Tensor:
         """Embeddings [N, embed_dim] of nodes [N] at times [N]."""
@@ -121,7 +133,7 @@ class NodeEncoder(PairEncoder):
         nodes = torch.cat([src, candidates.flatten()])
         embeddings = self.embed_ends(past, nodes, torch.cat([time, time[:, None].expand(-1, count).flatten()]), batch)
         sources, destinations = embeddings.split([batch, batch * count])
-        return self.decoder.forward(sources[:, None], destinations.unflatten(0, (batch, count)))
+        return self.decoder(sources[:, None], destinations.unflatten(0, (batch, count)))
 
 
 class Stateful(LinkPredictor):
@@ -153,7 +165,9 @@ class Stateful(LinkPredictor):
         """Go back to a snapshot. Nodes added since then start empty."""
         for name, per_node in self._state_is_per_node.items():
             state, saved = self.get_buffer(name), snapshot[name]
-            if per_node:
+            if per_node and len(saved) > len(state):
+                setattr(self, name, state := state.new_empty(saved.shape))
+            elif per_node:
                 state[len(saved) :].zero_()
                 state = state[: len(saved)]
             state.copy_(saved)

@@ -1,6 +1,5 @@
 """Which models exist, and the settings that each one starts from."""
 
-import ast
 import dataclasses
 import hashlib
 import importlib
@@ -10,9 +9,8 @@ import pkgutil
 import sys
 import traceback
 from collections.abc import Callable
-from functools import cache, cached_property
+from functools import cache
 from pathlib import Path
-from types import ModuleType
 from typing import Any, TypeVar
 
 from models.base import LinkPredictor
@@ -54,40 +52,6 @@ class ModelSpec:
     def learns(self) -> bool:
         """By gradients or in `fit`. A model that does not needs no saved run, and is the same for every seed."""
         return self.model_class.trainable or self.model_class.fit is not LinkPredictor.fit
-
-    @cached_property
-    def code_fingerprint(self) -> str:
-        """Changes with the model's code and its layers, so that an edited model is never taken for trained."""
-        classes = [cls for cls in self.model_class.__mro__ if issubclass(cls, LinkPredictor)]
-        modules, pending = set[ModuleType](), {inspect.getmodule(cls) for cls in classes}
-        while pending:
-            if (module := pending.pop()) and module not in modules:
-                modules.add(module)
-                pending |= _imported_parts(module)
-        paths = {Path(file) for module in modules if (file := getattr(module, "__file__", None))}
-        return hashlib.sha256("".join(sorted(map(_code_digest, paths))).encode()).hexdigest()[:12]
-
-
-def _imported_parts(module: ModuleType) -> set[ModuleType]:
-    """The shipped layers and models that a module takes something from."""
-    homes = {inspect.getmodule(value) for value in vars(module).values()} - {sys.modules[__name__]}
-    return {home for home in homes if home and home.__name__.startswith(f"{__package__}.")}
-
-
-@cache
-def _code_digest(path: Path) -> str:
-    """A hash of a file's code without its comments, docstrings, layout and imports."""
-    words: list[str] = []
-    pending: list[ast.AST] = [ast.parse(path.read_bytes())]
-    while pending:
-        node = pending.pop()
-        is_docstring = isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
-        if is_docstring or isinstance(node, ast.Import | ast.ImportFrom):
-            continue
-        words.append(type(node).__name__)
-        words += [repr(value) for _, value in ast.iter_fields(node) if isinstance(value, str | int | float)]
-        pending.extend(ast.iter_child_nodes(node))
-    return hashlib.sha256(" ".join(words).encode()).hexdigest()
 
 
 def register(
@@ -142,10 +106,10 @@ def load_model_file(path: Path) -> list[str]:
     spec = importlib.util.spec_from_file_location(module_name, path)
     if not path.is_file() or spec is None or spec.loader is None:
         raise DiffDyGError(f"--model_file {path} is not a Python file that exists.")
-    _code_digest.cache_clear()
     sys.modules[module_name] = module = importlib.util.module_from_spec(spec)
     try:
-        spec.loader.exec_module(module)
+        # Compiled from the text: cached bytecode misses an edit of the same length within the same second.
+        exec(compile(path.read_bytes(), str(spec.origin), "exec", dont_inherit=True), vars(module))
     except DiffDyGError:
         raise
     except Exception as error:

@@ -1,69 +1,66 @@
-"""A trained model with its history, answering queries at any time and taking in new events. Ids are node numbers."""
+"""A trained model on a live graph, answering at any time in node numbers. Any number of threads may ask at once."""
 
-from collections.abc import Callable
-from functools import partial
+import threading
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from evaluate_models_utils.scoring import BLOCK, Scorer, score_pairs
-from models.base import Stateful
-from utils.data.events import Events
+from evaluate_models_utils.node_evaluation import NodeClassifier
+from evaluate_models_utils.scoring import Scorer
+from models.base import LinkPredictor, Stateful
+from preprocessing.later_rows import NewEvents
+from serving.live_graph import LiveGraph
+from serving.live_state import Waypoints
+from utils.device.runtime import Runtime
+from utils.progress import progress
 
 
+@dataclass(frozen=True)
 class LiveModel:
-    """Its state for a query is the one that evaluation would give it: the blocks that ended before the query's time."""
-
-    def __init__(self, scorer: Scorer, parts: list[Events], seed: int) -> None:
-        """`parts` are the training, validation and test events; the scorer's state is the one after the first."""
-        self.scorer, self.past, self._seed = scorer, scorer.past, seed
-        self._trained = scorer.snapshot()
-        self._feed = scorer.feed(*parts if scorer.has_state else ())
-        self._trained_blocks = self._feed.observed = -(-len(parts[0]) // BLOCK) * scorer.has_state
-        self._replaying = False
-        self._in_blocks = int(parts[-1].edge[-1])  # events after these wait for their block to fill
-        self._close_blocks()
+    record: dict[str, Any]  # its checkpoint's
+    model: LinkPredictor
+    runtime: Runtime
+    graph: LiveGraph
+    waypoints: Waypoints
+    classifier: NodeClassifier | None = None
+    _present: list[Scorer] = field(default_factory=list, init=False)
+    _building: threading.Lock = field(default_factory=threading.Lock, init=False)
 
     @property
-    def trained_state(self) -> dict[str, Tensor]:
-        return self._trained
+    def _bare_scorer(self) -> Scorer:
+        return Scorer(self.model, self.graph.past, self.runtime, self.graph.dataset.undirected)
 
-    def reserve(self, num_nodes: int) -> None:
-        self.past.add_nodes(max(num_nodes + 1 - len(self.past.node_features), 0))
-        if isinstance(self.scorer.model, Stateful):
-            self.scorer.model.reserve(num_nodes)
+    def present(self) -> Scorer:
+        """With every known event in its state."""
+        if not isinstance(self.model, Stateful):
+            return self._bare_scorer
+        with self._building:
+            if not self._present:
+                self._present.append(next(self.waypoints.scorers(self._bare_scorer, [len(self.graph.past)])))
+        return self._present[0]
 
-    def append(self, events: Events, features: Tensor) -> None:
-        self.past.append(events.to(self.past.device), features)
-        self._close_blocks()
+    def scorer_at(self, time: float) -> Scorer:
+        return next(self._by_state(torch.tensor([time], dtype=torch.float64)))[1]
 
-    def _close_blocks(self) -> None:
-        end = self._in_blocks + (len(self.past) - self._in_blocks) // BLOCK * BLOCK
-        if self.scorer.has_state and end > self._in_blocks:
-            # Indexing copies, so a block does not keep the graph's outgrown storage alive.
-            self._feed.append(self.past.events[torch.arange(self._in_blocks, end)])
-        self._in_blocks = end
+    def answer(self, ask: Callable[[Scorer, Tensor], Tensor], time: Tensor) -> Tensor:
+        """`ask(scorer, rows)` for the rows of each state that the times call for, put back in order."""
+        parts = [(rows, ask(scorer, rows)) for rows, scorer in self._by_state(time)]
+        order = torch.cat([rows for rows, _ in parts]).argsort()
+        return torch.cat([answers for _, answers in parts])[order]
 
-    def score(self, src: Tensor, dst: Tensor, time: Tensor) -> Tensor:
-        return self.map(partial(score_pairs, self.scorer.model, self.past), src, dst, time).double()
+    def _by_state(self, time: Tensor) -> Iterator[tuple[Tensor, Scorer]]:
+        past = self.graph.past
+        if not isinstance(self.model, Stateful) or time.min() > self.graph.span[1]:
+            yield torch.arange(len(time)), self.present()
+            return
+        counts, order = past.count_before(time.to(past.device)).cpu().sort()
+        distinct, sizes = counts.unique_consecutive(return_counts=True)
+        groups = progress(order.split(sizes.tolist()), "Scoring at earlier times")
+        yield from zip(groups, self.waypoints.scorers(self._bare_scorer, distinct.tolist()), strict=True)
 
-    def map(
-        self, function: Callable[[Tensor, Tensor, Tensor], Tensor], src: Tensor, dst: Tensor, time: Tensor
-    ) -> Tensor:
-        visible, results, order = self._feed.visible(time), [], []
-        # The saved state holds all of training, so for an earlier time the state is built again from nothing.
-        for replaying in (True, False):
-            rows = ((visible < self._trained_blocks) == replaying).nonzero()[:, 0]
-            if len(rows):
-                self._rewind(int(visible[rows].min()), replaying)
-                results.append(self.scorer.map(function, src[rows], dst[rows], time[rows], self._feed, visible[rows]))
-                order.append(rows)
-        return torch.cat(results)[torch.cat(order).argsort()]
-
-    def _rewind(self, blocks: int, replaying: bool) -> None:
-        if replaying != self._replaying or self._feed.observed > blocks:
-            if replaying:
-                self.scorer.reset(self._seed)
-            else:
-                self.scorer.restore(self._trained)
-            self._replaying, self._feed.observed = replaying, 0 if replaying else self._trained_blocks
+    def with_events(self, new: NewEvents) -> "LiveModel":
+        graph, unmoved = self.graph.with_events(new)
+        return replace(self, graph=graph, waypoints=self.waypoints.before(unmoved))

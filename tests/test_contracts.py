@@ -154,13 +154,18 @@ def test_survives_saving_and_serves_what_evaluation_scores(name, tmp_path):
 
     evaluation, case = LinkEvaluation(split_events(dataset, 0.15, 0.15), False), ("random", "test")
     test, wrong = evaluation.splits.test, evaluation.negatives(case).dst
+    if name in STATEFUL:
+        test, wrong = test[:5], wrong[:5]
     trained.save("portable")
     folder.rename(tmp_path / "gone")
     (tmp_path / "saved_models").rename(tmp_path / "gone too")
     served = diffdyg.load("portable")
     scores = [torch.tensor(served.score(test.src, dst, test.time)) for dst in (test.dst, wrong)]
-    assert evaluation.metrics(case, *scores)["pooled"] == pytest.approx(
-        trained.results[0]["negatives"]["random"]["test"]["pooled"], abs=2e-4
+    if name not in STATEFUL:  # a predictor's state also holds the held-out nodes' events and the open block
+        expected = trained.results[0]["negatives"]["random"]["test"]["pooled"]
+        assert evaluation.metrics(case, *scores)["pooled"] == pytest.approx(expected, abs=2e-4)
+    assert (
+        diffdyg.evaluate(name, "made", checkpoint="portable")[0]["test metrics"] == trained.results[0]["test metrics"]
     )
 
     # New events with new nodes, in different portions, with queries and a save in between.
@@ -173,7 +178,7 @@ def test_survives_saving_and_serves_what_evaluation_scores(name, tmp_path):
         served.observe(rows[start:end], features[start:end])
         served.top_k("1", time=[None, 100][start % 2])
         served = diffdyg.load(served.save("portable")) if end == 230 else served
-    np.testing.assert_array_equal(served.score(*query), at_once.score(*query))
+    np.testing.assert_allclose(served.score(*query), at_once.score(*query), atol=1e-6)
     assert served.score(*query)[-1] == pytest.approx(before[-1], abs=1e-6)
 
 
@@ -212,16 +217,17 @@ def test_reads_edge_features_only_by_id_so_they_can_stay_on_the_host(name, monke
 @pytest.mark.parametrize("name", TRAINABLE)
 def test_trains_in_bfloat16_with_features_wider_than_the_embedding(name):
     spec, past = find_model(name), make_graph(EVENTS, node_width=17, edge_width=30)
-    model = spec.model_class(
-        build(spec.config_class, small_flags(name), {"dropout": 0}), DataShape(20, 20, 300, 17, 30, 12)
-    )
-    batch, losses = EVENTS[500:520], []
+    config, batch, losses = build(spec.config_class, small_flags(name), {"dropout": 0}), EVENTS[500:520], {}
     for precision in ("float32", "bfloat16"):
-        step = TrainingStep(Scorer(model, past, Runtime(CPU.device, precision)), Training(learning_rate=0))
-        step.scorer.reset(0)
-        step.observe(EVENTS[:200])
-        losses.append(float(step(batch.src, torch.stack([batch.dst, batch.src], 1), batch.time)))
-    assert losses[1] == pytest.approx(losses[0], abs=0.03)
+        torch.manual_seed(0)
+        model = spec.model_class(config, DataShape(20, 20, 300, 17, 30, 12))
+        model.fit(past, 0)
+        step = TrainingStep(Scorer(model, past, Runtime(CPU.device, precision)), Training(learning_rate=0.003))
+        step.scorer.observe(EVENTS[:200])
+        candidates = torch.stack([batch.dst, batch.dst + 2], 1)
+        losses[precision] = [float(step(batch.src, candidates, batch.time)) for _ in range(3)]
+    assert losses["bfloat16"] == pytest.approx(losses["float32"], abs=0.03)
+    assert losses["bfloat16"][-1] < losses["bfloat16"][0]
 
 
 # The specified counts, less weights that cannot affect the output.

@@ -24,6 +24,7 @@ from sklearn.metrics.pairwise import rbf_kernel
 from evaluate_models_utils.diagnosis.critical_nodes import RETENTIONS, critical_nodes, nodes_to_mask
 from evaluate_models_utils.diagnosis.figures import query_figure
 from evaluate_models_utils.diagnosis.measures import attention_statistics, mmd
+from experiments import drift_sweep
 from models.layers.sequences import SequenceEncoder
 from models.registry import find_model
 
@@ -104,7 +105,7 @@ def test_attention_statistics_equal_a_loop_over_rows(name, settings):
                 ]
             )
         np.testing.assert_allclose(found, np.nanmean(rows, 0), atol=1e-4)
-    assert query_figure(view, (members * critical)[:1], name).axes
+    assert query_figure(view, (members * critical)[:1], name, [f"${node}" for node in range(46)]).axes
 
 
 def test_mmd():
@@ -144,9 +145,9 @@ def test_the_command_writes_tables_json_and_figures(capsys):
     assert "TGN has no attention over tokens" in capsys.readouterr().err
 
 
-def test_the_drift_sweep():
-    flags = {"num_runs": 1, "num_epochs": 1, "num_neighbors": 3, "num_layers": 1, "time_feat_dim": 4}
-    assert run("experiments.drift_sweep", **flags, drifts="0,1") == 0
+def test_the_drift_sweep(monkeypatch):
+    monkeypatch.setattr(drift_sweep, "SETTINGS", {"num_neighbors": 3, "num_layers": 1, "time_feat_dim": 4})
+    assert run("experiments.drift_sweep", "--drifts", "0", "1", num_runs=1, num_epochs=1) == 0
     points = json.loads(next(Path("saved_results/drift_sweep").glob("*/*.json")).read_text())["points"]
     assert [(point["drift"], point["variant"]) for point in points] == list(
         itertools.product((0, 1), ("with DA", "without DA"))

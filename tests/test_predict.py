@@ -2,14 +2,18 @@
 
 import io
 import json
+import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from helpers import random_events, run
 
 import diffdyg
+from serving import lists
 
 USERS = ["007", "NA", "alice", "=1+1", *(f"u{k}" for k in range(16))]
 ITEMS = ["007", "@tea", "-5", "a\x1b[31m", *(f"i{k}" for k in range(16))]
@@ -70,7 +74,7 @@ def test_observing_is_all_or_nothing_and_scales_features_as_the_import_did(predi
     new = pd.DataFrame({"buyer": "carol", "item": "007", "when": [LATER] * 200, "price": 3})
     before = predictor.score("carol", "007", "2025-01-01")
     for rows, message in (
-        (new.assign(when=[LATER] * 199 + ["2024-03-02"]), "row 200: it is older"),
+        (new.assign(when=[LATER] * 199 + ["2204-03-02"]), "2204-03-02T00:00:00Z is far from the known ones"),
         (new.drop(columns="price"), "no column 'price'"),
     ):
         with pytest.raises(diffdyg.DiffDyGError, match=message):
@@ -78,7 +82,7 @@ def test_observing_is_all_or_nothing_and_scales_features_as_the_import_did(predi
     assert not predictor.knows("carol")
     predictor.observe(new)
     assert predictor.score("carol", "007", "2025-01-01") != before
-    features = predictor._past.edge_features
+    features = predictor._known.live.graph.past.edge_features
     assert features[-1] == features[3] != features[4]  # event 3 had the same price
 
 
@@ -125,10 +129,10 @@ def test_saving_replaces_nothing_by_accident(predictor):
     Path("mine").mkdir()
     Path("mine/notes.txt").touch()
     diffdyg.train("EdgeBank", "shop").save("bank")
-    for folder, overwrite in (("mine", True), (predictor.checkpoint.folder, True), ("bank", False)):
+    for folder, overwrite in (("mine", True), (predictor.folder, True), ("bank", False)):
         with pytest.raises(diffdyg.DiffDyGError, match="Choose a new folder"):
             predictor.save(folder, overwrite)
-    assert diffdyg.load(predictor.save("bank", overwrite=True)).checkpoint.spec.name == "JODIE"
+    assert diffdyg.load(predictor.save("bank", overwrite=True)).model_name == "JODIE"
 
 
 def test_a_model_without_training_predicts_at_once(capsys):
@@ -140,3 +144,45 @@ def test_a_model_without_training_predicts_at_once(capsys):
     assert found[0]["destination"] == last["item"]
     assert run("predict_links", model_name="Heuristic", dataset_name="shop", embeddings=True) == 1
     assert "no embedding" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("name", "read"),
+    [
+        ("top.tsv", lambda path: pd.read_csv(path, sep="\t", dtype={"destination": str})),
+        ("top.CSV.gz", lambda path: pd.read_csv(path, dtype={"destination": str})),
+        ("top.jsonl", lambda path: pd.read_json(path, lines=True, dtype=False)),
+        ("top.parquet", pd.read_parquet),
+    ],
+)
+def test_output_is_what_its_name_says(name, read, predictor, capsys, monkeypatch):
+    monkeypatch.setattr(lists, "score_against", partial(lists.score_against, cells=40))  # so that it comes in parts
+    Path("stock.txt").write_text("007\ni3\nlamp\n")
+    printed(capsys, "--all_sources", candidates="stock.txt", output=name)
+    found, expected = read(name), predictor.top_k(candidates=["007", "i3", "lamp"])
+    assert found.destination.tolist() == expected.destination.tolist()
+    assert found.score.tolist() == pytest.approx(expected.score.tolist(), abs=1e-6)
+    assert len(found) == 3 * ROWS.buyer.nunique()
+
+
+def test_our_own_csv_reads_back_and_replaces_a_file_through_its_link(predictor, capsys):
+    Path("private.csv").touch(mode=0o600)
+    Path("top.csv").symlink_to("private.csv")
+    printed(capsys, "--overwrite", source="=1+1", top_k=30, output="top.csv")
+    assert (Path("top.csv").is_symlink(), Path("private.csv").stat().st_mode & 0o777) == (True, 0o600)
+    scores = predictor.score_table("top.csv", source="source", destination="destination")
+    assert scores.score.tolist() == pytest.approx(pd.read_csv("top.csv").score.tolist(), abs=1e-6)
+    assert run("predict_links", **MODEL, source="NA", output="top.xlsx") == 1
+    assert "Cannot write .xlsx" in capsys.readouterr().err
+
+
+def test_an_id_outside_the_consoles_encoding_is_spelled_out(predictor, monkeypatch):
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "cp1252", write_through=True))
+    assert run("predict_links", **MODEL, source="李") == 0
+    assert b"\\u674e" in sys.stdout.buffer.getvalue()
+
+
+def test_a_destination_is_embedded_as_it_is_scored(predictor):
+    table = predictor.embeddings().set_index(["side", "node"])
+    ends = (torch.tensor(table.loc[key].to_numpy()) for key in (("source", "alice"), ("destination", "i3")))
+    assert predictor.model.decoder(*ends).sigmoid().item() == pytest.approx(predictor.score("alice", "i3")[0], abs=1e-6)

@@ -16,7 +16,6 @@ import diffdyg
 from evaluate_models_utils.link_evaluation import PARTS, LinkEvaluation
 from evaluate_models_utils.metrics import grouped_metrics
 from evaluate_models_utils.oracle import oracle_scores
-from evaluate_models_utils.ranking import drawn_candidates, rank_events, ranking_metrics
 from evaluate_models_utils.scoring import Scorer
 from utils.data.datasets import read_dataset
 from utils.data.splits import split_events
@@ -131,7 +130,7 @@ def test_oracle_and_breakdown():
     assert evaluation.oracle(case)["real_negative_share"] == pytest.approx(np.mean(shares))
 
     positive = torch.rand(len(test)).double()
-    parts = evaluation.breakdown(case, positive, negative, make_graph(EVENTS, 40))
+    parts = evaluation.breakdown(case, positive, negative, Scorer(None, make_graph(EVENTS, 40), Runtime()))
     new = torch.tensor([(u, v) not in pairs(EVENTS[EVENTS.time < t]) for u, v, t in triples(test)])
     labels = [1] * int(new.sum()) + [0] * int(new.sum())
     assert parts["new_pairs"]["roc_auc"] == pytest.approx(
@@ -139,31 +138,6 @@ def test_oracle_and_breakdown():
     )
     assert parts["repeated_pairs"]["events"] == (~new).sum()
     assert sum(part["events"] for part in parts["over_time"]) == len(test)
-
-
-@pytest.mark.parametrize("count", [None, 5])
-def test_ranking_equals_tgbs_evaluator(count):
-    from tgb.linkproppred.evaluate import Evaluator
-
-    test, past, real = EVENTS[-120:], make_graph(EVENTS, 40), set(triples(EVENTS))
-    scorer = Scorer(small_model("Heuristic"), past, Runtime.choose(-1, "float32"))  # whole-number scores, so many tie
-    candidates, width = drawn_candidates(test, EVENTS, count, 0)
-    table, judged = candidates(slice(None)), []
-    for (u, v, t), row in zip(triples(test), table.tolist(), strict=True):
-        row, free = [node for node in row if node], {node for node in EVENTS.dst.tolist() if (u, node, t) not in real}
-        assert set(row) <= free
-        assert len(row) == len(set(row)) == (count or len(free))
-        scores = scorer.model(past, torch.tensor([u]), torch.tensor([[v, *row]]), torch.tensor([t]).double()).numpy()
-        arguments = {"y_pred_pos": scores[:, 0], "y_pred_neg": scores[:, 1:], "eval_metric": ["mrr"]}
-        judged.append(Evaluator("tgbl-wiki").eval(arguments))
-    for memory_mb in (0, 64):
-        feed = scorer.feed(test)
-        rank = rank_events(
-            scorer, test, drawn_candidates(test, EVENTS, count, 0)[0], width, feed, feed.visible(test.time), memory_mb
-        )
-        assert ranking_metrics(rank, [10]) == pytest.approx(
-            {name: np.mean([j[name] for j in judged]) for name in judged[0]}
-        )
 
 
 def test_a_nan_score_is_an_error():

@@ -35,5 +35,5 @@ def test_seeded_losses(name):
     for start in (0, 200, 400):
         batch = events[start : start + 200]
         losses.append(float(step(batch.src, torch.stack([batch.dst, batch.dst % 20 + 1], 1), batch.time)))
-        step.observe(batch)
+        step.scorer.observe(batch)
     assert losses == pytest.approx(RELEASED[name]["losses"], abs=1e-4)

@@ -5,7 +5,9 @@ import shutil
 from pathlib import Path
 
 import pytest
+import torch
 from helpers import ROOT, run
+from safetensors.torch import load_file
 
 import diffdyg
 
@@ -30,11 +32,34 @@ def test_an_unfinished_run_scores_as_it_did():
     assert_scores(next(Path("unfinished").rglob("seed0")), "unfinished")
 
 
+def test_an_unfinished_run_goes_on_to_the_same_end(capsys):
+    flags = {"num_epochs": 3, "output_dir": "unfinished", **EXPECTED["flags"]}
+    trained = diffdyg.train("DiffDyG", "shop", continue_from=next(Path("unfinished").rglob("seed0")).parent, **flags)
+    assert "Resuming after epoch 1" in capsys.readouterr().err
+    assert [epoch["loss"] for epoch in trained.results[0]["epochs"]] == pytest.approx(EXPECTED["losses"], abs=1e-4)
+
+
 @pytest.mark.parametrize("name", ["JODIE", "HistoryBoost", "EdgeBank"])
-def test_a_saved_predictor_scores_as_it_did(name):
+def test_a_saved_predictor_keeps_its_weights_and_every_event(name):
     shutil.rmtree("processed_data")
-    assert_scores(f"predictors/{name}", name)
-    assert diffdyg.load(f"predictors/{name}").knows("lamp", destination=True)
+    folder = Path("predictors", name)
+    weights, events = load_file(folder / "model.safetensors"), load_file(folder / "history.safetensors")
+    for _ in range(2):  # as it was written, and then saved again in place
+        predictor = diffdyg.load(folder)
+        assert predictor.knows("lamp", destination=True)
+        assert all(torch.equal(value, weights[f"weights/{key}"]) for key, value in predictor.model.state_dict().items())
+        past = predictor._known.live.graph.past
+        assert all(torch.equal(column, events[key]) for key, column in vars(past.events).items())
+        assert torch.equal(past.edge_features, events["edge_features"])
+        if name == "HistoryBoost":  # the other two have state, which then lacked some events
+            assert_scores(folder, name)
+        predictor.save(folder)
+
+
+def test_a_saved_predictor_without_its_events_is_refused():
+    Path("predictors/EdgeBank/history.safetensors").unlink()
+    with pytest.raises(diffdyg.DiffDyGError, match=r"history\.safetensors is missing"):
+        diffdyg.load("predictors/EdgeBank")
 
 
 def test_a_dataset_trains_to_the_same_losses():

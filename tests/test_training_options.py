@@ -1,15 +1,13 @@
-"""Weight averaging and historical training negatives, and what makes a run a different one."""
+"""Weight averaging, negatives, losses and the horizon."""
 
 import json
-import shutil
-import subprocess
-import sys
 from collections import Counter
+from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 import torch
-from helpers import ROOT, make_dataset, make_graph, random_events, run, save_dataset, small_flags, small_model
+from helpers import make_dataset, make_graph, random_events, run, save_dataset, small_flags, small_model
 from safetensors.torch import load_file
 from torch.nn import functional as F
 from torch.optim.optimizer import register_optimizer_step_post_hook
@@ -96,23 +94,65 @@ def test_a_model_that_fits_itself_runs_one_seed_and_is_evaluated_as_saved(capsys
     }
 
 
-def test_an_edit_starts_new_runs_of_the_models_that_use_it_and_of_no_other():
-    for folder in ("models", "utils"):
-        shutil.copytree(ROOT / folder, folder, ignore=shutil.ignore_patterns("__pycache__"))
-    script = """
-import json, pathlib, sys
-from models import registry
-def fingerprints():
-    registry._code_digest.cache_clear()
-    return {name: type(spec).code_fingerprint.func(spec) for name, spec in registry.all_models().items()}
-for file in sys.argv[1:]:
-    before = fingerprints()
-    pathlib.Path(file).write_text(pathlib.Path(file).read_text() + "EDITED = 1")
-    print(json.dumps([name for name, after in fingerprints().items() if after != before[name]]))
-"""
-    files = "models/layers/history_features.py", "models/DiffDyG.py", "models/layers/rotary.py"
-    output = subprocess.check_output([sys.executable, "-c", script, *files], text=True)
-    features, diffdyg_itself, rotary = map(json.loads, output.splitlines())
-    assert (features, diffdyg_itself) == (["DiffDyGPlus", "HistoryBoost"], ["DiffDyG", "DiffDyGPlus"])
-    assert "DyGFormer+DA" in rotary
-    assert "EdgeBank" not in rotary
+@pytest.mark.parametrize("loss", ["own", "cross_entropy", "bpr", "softmax"])
+def test_losses_equal_their_formulas(loss):
+    model, past, batch = small_model("GraphMixer", nodes=60), make_graph(EVENTS, 60), EVENTS[3000:3010]
+    candidates = torch.cat([batch.dst[:, None], torch.randint(1, 60, (10, 4))], 1)
+    candidates[::2, -1], expected = 0, []
+    for scores, row in zip(model(past, batch.src, candidates, batch.time), candidates, strict=True):
+        real, wrong = scores[0], scores[1:][row[1:] > 0]
+        formulas = {"bpr": -F.logsigmoid(real - wrong).mean(), "softmax": -scores[row > 0].log_softmax(0)[0]}
+        expected.append(formulas.get(loss, -(F.logsigmoid(real) + F.logsigmoid(-wrong).mean()) / 2))
+    found = link_loss(model, past, batch.src, candidates, batch.time, torch.full((10,), 0.1), loss)
+    torch.testing.assert_close(found, torch.stack(expected).mean())
+
+
+def spy(name, **methods):
+    """A registered model that lists the queries of its training steps."""
+    asked = []
+
+    class Spy(diffdyg.LinkPredictor):
+        def __init__(self, config, data):
+            super().__init__(config, data)
+            self.scale = torch.nn.Parameter(torch.ones(()))
+
+        def forward(self, past, src, candidates, time):
+            if self.training:
+                asked.append((src, candidates, time))
+            return self.scale * past.pair_history(src[:, None], candidates, time[:, None]).size.log1p()
+
+    diffdyg.register(name, dataclass(type("Config", (), {})))(type(name, (Spy,), methods))
+    save_dataset(make_dataset(EVENTS[:1500]))
+    return asked
+
+
+def test_a_step_gets_its_negatives_as_a_row_and_is_asked_at_its_windows_start():
+    asked = spy("Spy")
+    flags = {"num_epochs": 1, "train_negatives": 7, "horizon": 50, "hold_out_nodes": False, "stop_on": "mrr"}
+    (result,) = diffdyg.train("Spy", "made", **flags).results
+    src, candidates, time = (torch.cat(column) for column in zip(*asked, strict=True))
+    events = EVENTS[: len(src)]
+    assert candidates.shape == (len(src), 8)
+    assert len(src) > 1000
+    assert torch.equal(candidates[:, 0], events.dst)
+    assert torch.equal(time, events.time[0] + (events.time - events.time[0]) // 50 * 50)
+    assert result["epochs"][0]["validation"] == {"mrr": result["validation_mrr"]}
+
+
+def test_a_model_brings_its_own_negatives_and_loss():
+    asked = spy(
+        "Own",
+        training_negatives=lambda self, past, src, dst, time, drawn: torch.stack([src, src * 0], 1),
+        loss=lambda self, scores, present: scores[:, 0] * 0 + 3 * present.sum(1),
+    )
+    (result,) = diffdyg.train("Own", "made", num_epochs=1).results
+    assert torch.equal(asked[0][1][:, 1], asked[0][0])
+    assert result["epochs"][0]["loss"] == pytest.approx(3)
+    assert diffdyg.train("Own", "made", num_epochs=1, loss="BPR").results[0]["epochs"][0]["loss"] < 2
+
+
+def test_fit_is_given_no_later_event_and_no_later_feature():
+    seen = []
+    spy("Fits", fit=lambda self, train, seed: seen.append((int(train.events.edge.max()), len(train.edge_features))))
+    diffdyg.train("Fits", "made", num_epochs=1)
+    assert seen[0][1] == seen[0][0] + 1 < 1100

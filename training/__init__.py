@@ -1,1 +1,1 @@
-"""The training loop, run directories, checkpoints and the predictor."""
+"""Training: its settings, its loop, and the runs that it leaves on disk."""

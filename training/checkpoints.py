@@ -1,7 +1,9 @@
 """A checkpoint is a folder: model.json says how to build the model, and model.safetensors holds only tensors."""
 
+import contextlib
 import json
-from dataclasses import asdict, dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -9,17 +11,15 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from evaluate_models_utils.scoring import Scorer
 from models.base import DataShape, LinkPredictor, Stateful
 from models.registry import ModelSpec, all_models
-from training.experiment import Experiment, as_flags
 from training.migrations import migrated
+from training.recipe import Recipe, stored_values
 from utils.errors import DiffDyGError
-from utils.files import FORMAT_VERSIONS, check_name, check_version, read_json, write_bytes, write_json
-from utils.progress import note
-from utils.settings import build
+from utils.files import FORMAT_VERSIONS, Damaged, check_name, check_version, read_json, write_bytes
 
 RECORD, TENSORS = "model.json", "model.safetensors"
+RESUME, LAST_EPOCH = "resume.safetensors", "last_epoch.safetensors"  # one file, before and after training ends
 Tensors = dict[str, Tensor]
 
 
@@ -28,9 +28,8 @@ def prefixed(prefix: str, tensors: Tensors) -> Tensors:
 
 
 def section(prefix: str, tensors: Tensors) -> Tensors:
-    return {
-        name.removeprefix(f"{prefix}/"): tensor for name, tensor in tensors.items() if name.startswith(f"{prefix}/")
-    }
+    start = f"{prefix}/"
+    return {name.removeprefix(start): tensor for name, tensor in tensors.items() if name.startswith(start)}
 
 
 def copied(tensors: Tensors) -> Tensors:
@@ -42,51 +41,53 @@ def write_tensors(path: Path, tensors: Tensors, notes: Any = None) -> None:
     write_bytes(path, safetensors.torch.save({name: t.contiguous() for name, t in tensors.items()}, metadata))
 
 
-def read_tensors(path: Path) -> tuple[Tensors, Any]:
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[tuple[Any, int, Any]]:
+    """The file, its format version and its notes. Opening checks that it is as long as its header says."""
     try:
         with safetensors.safe_open(path, "pt") as file:
             metadata = file.metadata() or {}
             version = int(metadata["format_version"])
             check_version(version, "checkpoint", path)
-            tensors = {name: file.get_tensor(name).clone() for name in list(file.keys())}
-            return migrated(tensors, version), json.loads(metadata["notes"])
-    except (safetensors.SafetensorError, KeyError, FileNotFoundError) as error:
-        raise DiffDyGError(f"{path} is missing or damaged ({error}).") from error
+            yield file, version, json.loads(metadata["notes"])
+    except (safetensors.SafetensorError, KeyError, FileNotFoundError, json.JSONDecodeError) as error:
+        raise Damaged(f"{path} is missing or damaged ({error}).") from error
 
 
-def capture(scorer: Scorer) -> Tensors:
+def read_notes(path: Path) -> Any:
+    with _opened(path) as (_, _, notes):
+        return notes
+
+
+def read_tensors(path: Path) -> tuple[Tensors, Any]:
+    with _opened(path) as (file, version, notes):
+        return migrated({name: file.get_tensor(name).clone() for name in list(file.keys())}, version), notes
+
+
+def capture(model: LinkPredictor) -> Tensors:
     """The weights, and the state as it stands."""
-    return copied(prefixed("weights", scorer.model.state_dict()) | prefixed("state", scorer.snapshot()))
+    state = model.snapshot() if isinstance(model, Stateful) else {}
+    return copied(prefixed("weights", model.state_dict()) | prefixed("state", state))
 
 
 def load_into(model: LinkPredictor, tensors: Tensors) -> None:
     try:
         model.load_state_dict(section("weights", tensors))
-        if isinstance(model, Stateful):
-            model.restore(section("state", tensors))
+        if isinstance(model, Stateful) and (state := section("state", tensors)):
+            model.restore(state)
     except (RuntimeError, KeyError) as error:
         raise DiffDyGError(f"The saved weights do not fit the model as its code now stands: {error}") from error
 
 
-def write_record(folder: Path, experiment: Experiment, seed: int) -> None:
-    dataset = experiment.data.dataset
-    record = {
-        "format_version": FORMAT_VERSIONS["checkpoint"],
-        "model_name": experiment.spec.name,
-        "dataset_name": dataset.name,
-        "seed": seed,
-        "run": experiment.run_id,
-        "model_code": experiment.spec.code_fingerprint,
-        "settings": experiment.settings(),
-        "shape": asdict(experiment.data.shape),
-        "data": experiment.data.record() | {"folder": dataset.folder and str(dataset.folder.resolve())},
-    }
-    write_json(folder / RECORD, record)
+def _read_record(path: Path) -> dict[str, Any]:
+    if not path.exists():
+        raise Damaged(f"{path} is missing.")
+    return read_json(path, "checkpoint")
 
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """Its state is the one at the end of training; later events are observed again whenever it is used."""
+    """A run's state is the one at the end of training; later events are observed again whenever it is used."""
 
     folder: Path
     record: dict[str, Any]
@@ -94,23 +95,30 @@ class Checkpoint:
     @staticmethod
     def open(folder: Path) -> "Checkpoint":
         folder = folder.parent if folder.name in (RECORD, TENSORS) else folder
-        if not (folder / RECORD).is_file():
-            raise DiffDyGError(f"{folder} is not a saved model: it has no {RECORD}.")
-        record = read_json(folder / RECORD, "checkpoint")
+        if not (folder / RECORD).is_file() and not (folder / TENSORS).is_file():
+            raise Damaged(f"{folder} is not a saved model: it has no {RECORD}.")
+        # A saved predictor's record is inside its one file.
+        record = (read_notes(folder / TENSORS) or {}).get("record") or _read_record(folder / RECORD)
         if missing := {"model_name", "dataset_name", "seed", "run", "settings", "shape", "data"} - record.keys():
-            raise DiffDyGError(f"{folder / RECORD} is damaged: it lacks {', '.join(sorted(missing))}.")
+            raise Damaged(f"{folder / RECORD} is damaged: it lacks {', '.join(sorted(missing))}.")
         for kind in ("model_name", "dataset_name", "run"):  # they become folder names
             check_name(kind.removesuffix("_name"), str(record[kind]))
-        return Checkpoint(folder, record | {"seed": int(record["seed"])})
+        return Checkpoint(folder, record)
 
     @property
     def seed(self) -> int:
         return int(self.record["seed"])
 
     @property
-    def flags(self) -> dict[str, Any]:
+    def holds_events(self) -> bool:
+        """Whether it is a saved predictor, and not a seed of a run."""
+        is_cut_off = self.record["data"].get("folder") is None and self.record["dataset_name"] != "synthetic"
+        return "revision" in self.record or is_cut_off or (self.folder / "node_ids.json").exists()
+
+    @property
+    def values(self) -> dict[str, Any]:
         """The settings that it was trained with."""
-        return as_flags(self.record["settings"])
+        return stored_values(self.record["settings"])
 
     @property
     def spec(self) -> ModelSpec:
@@ -122,11 +130,13 @@ class Checkpoint:
             )
         return all_models()[name]
 
-    def model(self, device: torch.device) -> LinkPredictor:
-        if self.record.get("model_code") != self.spec.code_fingerprint:
-            note(f"The code of {self.spec.name} has changed since {self.folder} was trained.")
-        config: Any = build(self.spec.config_class, self.record["settings"]["model"])
+    @property
+    def recipe(self) -> Recipe:
+        return Recipe.from_record(self.spec, self.record["settings"])
+
+    def model(self, device: torch.device, weights: Tensors | None = None) -> LinkPredictor:
+        """With the saved weights and state, or with the given weights alone."""
         with torch.random.fork_rng([]):  # building draws initial weights, which must not disturb the caller's stream
-            model = self.spec.model_class(config, DataShape(**self.record["shape"])).to(device)
-        load_into(model, read_tensors(self.folder / TENSORS)[0])
+            model = self.spec.model_class(self.recipe.config, DataShape(**self.record["shape"])).to(device)
+        load_into(model, read_tensors(self.folder / TENSORS)[0] if weights is None else prefixed("weights", weights))
         return model.eval()

@@ -6,12 +6,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from evaluate_models_utils.scoring import BLOCK, Scorer
+from evaluate_models_utils.scoring import Scorer
 from models.base import LinkPredictor
+from models.losses import LOSSES
 from training.settings import Training
-from utils.data.events import Events
-from utils.device.cuda_graphs import Replayed
+from utils.device.cuda_graphs import padded_rows
 from utils.errors import DiffDyGError
+from utils.progress import note
 from utils.sampling.temporal_graph import TemporalGraph
 
 
@@ -28,77 +29,89 @@ def make_optimizer(parameters: Iterable[nn.Parameter], training: Training) -> to
 
 
 def link_loss(
-    model: LinkPredictor, past: TemporalGraph, src: Tensor, candidates: Tensor, time: Tensor, weight: Tensor
+    model: LinkPredictor,
+    past: TemporalGraph,
+    src: Tensor,
+    candidates: Tensor,
+    time: Tensor,
+    weight: Tensor,
+    loss: str = "own",
 ) -> Tensor:
-    """Weighted binary cross-entropy. A row's candidates are its positive and its negative, with one source or two."""
-    if src.ndim == 2:
-        src, candidates, time = src.flatten(), candidates.reshape(-1, 1), time[:, None].expand(-1, 2).flatten()
-    positive, negative = model(past, src, candidates, time).float().reshape(-1, 2).unbind(1)
-    return ((F.softplus(-positive) + F.softplus(negative)) * weight).sum() / 2
+    """The weighted sum of the rows' losses. A row's first candidate is the real one.
+
+    `src` is [B], or [B, 2] where the first negative has a source of its own.
+    """
+    present = candidates[:, 1:] > 0
+    if src.ndim == 1:
+        scores = model(past, src, candidates, time)
+    else:
+        src = torch.cat([src, src[:, :1].expand(-1, candidates.shape[1] - 2)], 1)
+        times = time[:, None].expand_as(src)
+        scores = model(past, src.flatten(), candidates.reshape(-1, 1), times.flatten()).view_as(src)
+    return (LOSSES.get(loss, model.loss)(scores.float(), present) * weight).sum()
 
 
 class WeightAverage:
-    """A running mean of the weights over some steps. Step k counts about k⁴, so a poor start is soon forgotten."""
+    """A running mean of the weights over an epoch. Step k counts about k⁴, so a poor start is soon forgotten."""
 
-    def __init__(self, parameters: Iterable[nn.Parameter]) -> None:
-        self._weights = [parameter.detach() for parameter in parameters]
+    def __init__(self, module: nn.Module, enabled: bool) -> None:
+        self._weights = [parameter.detach() for parameter in module.parameters() if enabled]
         self._means, self._steps = [weight.clone() for weight in self._weights], 0
 
     def add_step(self) -> None:
         self._steps += 1
-        torch._foreach_lerp_(self._means, self._weights, 5 / (self._steps + 4))
+        if self._weights:
+            torch._foreach_lerp_(self._means, self._weights, 5 / (self._steps + 4))
 
     def apply(self) -> None:
-        torch._foreach_copy_(self._weights, self._means)  # in place: a CUDA graph holds their addresses
+        for weight, mean in zip(self._weights, self._means, strict=True):
+            weight.copy_(mean)  # in place: a CUDA graph holds its address
 
 
 class TrainingStep:
-    def __init__(self, scorer: Scorer, training: Training, compiled: bool = False, cuda_graphs: bool = True) -> None:
-        """`scorer` holds the model and the training graph."""
-        self.scorer, self.batch_size = scorer, training.batch_size
+    def __init__(self, scorer: Scorer, training: Training, compiled: bool = False) -> None:
+        """`scorer` holds the model and the training graph. If it replays, so does the step."""
+        self.scorer, self.training = scorer, training
         self.optimizer = make_optimizer(scorer.model.parameters(), training)
-        self._rows_per_call = scorer.runtime.pairs_per_call(scorer.model.floats_per_pair) // 2
         # Compiling a function of the model, not the model, lets the next seed reuse the result.
-        self._loss: Callable[..., Tensor] = link_loss
-        self._later_loss: Callable[..., Tensor] = torch.compile(link_loss, dynamic=False) if compiled else link_loss
-        replay = cuda_graphs and scorer.runtime.on_gpu and not scorer.past.features_on_host
-        self._fixed_size = compiled or replay
-        self._run: Callable[..., Tensor] = Replayed(self._step) if replay else self._step
-        self._observe_block: Callable[..., Tensor] = Replayed(self._observe) if replay else self._observe
+        self._compiled_loss = torch.compile(link_loss, dynamic=False) if compiled else None
+        self._steps = 0
 
     def __call__(self, src: Tensor, candidates: Tensor, time: Tensor) -> Tensor:
         """Update the weights, and return the batch's mean loss without waiting for the device."""
-        size = len(src)
+        size, full, replay = len(src), self.training.batch_size, self.scorer.replay
         weight = torch.full((size,), 1 / size, device=src.device)
-        if self._fixed_size and size < self.batch_size:  # the last batch takes the others' shape, at no weight
-            rows = torch.arange(self.batch_size, device=src.device).clamp(max=size - 1)
-            src, candidates, time, weight = (
-                src[rows],
-                candidates[rows],
-                time[rows],
-                F.pad(weight, (0, len(rows) - size)),
-            )
-        return self._run(src, candidates, time, weight)
+        if (replay or self._compiled_loss) and size < full:  # the last batch takes the others' shape, at no weight
+            src, candidates, time = (padded_rows(column, full) for column in (src, candidates, time))
+            weight = F.pad(weight, (0, full - size))
+        self._steps += 1
+        batch = src, candidates, time, weight
+        return replay(self._step, *batch) if replay else self._step(*batch)
 
     def _step(self, *batch: Tensor) -> Tensor:
-        self.optimizer.zero_grad()
-        losses = []
-        # Scores do not depend on their batch-mates, so a batch can be cut up to bound memory.
-        calls = -(-len(batch[0]) // self._rows_per_call)
-        for part in zip(*(column.chunk(calls) for column in batch), strict=True):
-            with self.scorer.runtime.autocast():
-                loss = self._loss(self.scorer.model, self.scorer.past, *part)
-            loss.backward()
-            losses.append(loss.detach())
+        loss = None
+        if self._compiled_loss and self._steps > 1:  # the first step builds the indexes that the model reads
+            try:
+                loss = self._backward(self._compiled_loss, batch)
+            except Exception as error:  # a missing compiler, header or Triton has no exception of its own
+                cause = str(error).strip().partition("\n")[0]
+                note(f"The step could not be compiled, so training goes on without ({type(error).__name__}: {cause}).")
+                self._compiled_loss = None
+        if loss is None:
+            loss = self._backward(link_loss, batch)
         self.optimizer.step()
-        self._loss = self._later_loss  # the first step runs plain, and builds the indexes that the model reads
+        return loss
+
+    def _backward(self, loss_of: Callable[..., Tensor], batch: tuple[Tensor, ...]) -> Tensor:
+        scorer, losses = self.scorer, []
+        self.optimizer.zero_grad()
+        # Scores do not depend on their batch-mates, so a batch can be cut up to bound memory.
+        rows, width = batch[1].shape
+        calls = -(-rows // max(scorer.pairs_per_call(training=True) // width, 1))
+        with scorer.runtime.fast_products():
+            for part in zip(*(column.chunk(calls) for column in batch), strict=True):
+                with scorer.runtime.autocast():
+                    loss = loss_of(scorer.model, scorer.past, *part, self.training.loss)
+                loss.backward()
+                losses.append(loss.detach())
         return torch.stack(losses).sum()
-
-    def observe(self, events: Events) -> None:
-        if self.scorer.has_state:
-            observe = self._observe_block if len(events) == BLOCK else self._observe
-            observe(events.src, events.dst, events.time, events.edge)
-
-    def _observe(self, src: Tensor, dst: Tensor, time: Tensor, edge: Tensor) -> Tensor:
-        self.scorer.observe(Events(src, dst, time, edge))
-        return src

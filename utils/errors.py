@@ -1,4 +1,4 @@
-"""The one error that users are meant to see."""
+"""The errors that users are meant to see."""
 
 import difflib
 from collections.abc import Iterable
@@ -6,6 +6,10 @@ from collections.abc import Iterable
 
 class DiffDyGError(ValueError):
     """A problem that the user can fix. Commands print its message without a traceback."""
+
+
+class UnknownIdWarning(UserWarning):
+    """A predictor was asked about an id that it has never seen, and scored it as a node without history."""
 
 
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> DiffDyGError:

@@ -1,6 +1,7 @@
 """Writes that either happen whole or not at all, and the version check of our formats."""
 
 import contextlib
+import hashlib
 import json
 import os
 import shutil
@@ -17,23 +18,44 @@ FORMAT_VERSIONS = {"result": 1, "checkpoint": 2, "dataset": 2}
 Result = dict[str, Any]  # what a result file holds
 
 
+class Damaged(DiffDyGError):
+    """A file of ours that cannot be read."""
+
+
 def _sibling(path: Path, suffix: str) -> Path:
     path.parent.mkdir(parents=True, exist_ok=True)
     return path.parent / f".{uuid.uuid4().hex}.{suffix}"
 
 
-def write_bytes(path: Path, content: bytes) -> None:
-    temporary = _sibling(path, "partial")
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A scratch file that takes the place of `path` if the block ends without an error. Links and modes are kept."""
+    target = path.resolve()
+    temporary = _sibling(target, "partial")
     try:
-        with temporary.open("wb") as file:
-            file.write(content)
-            file.flush()
+        temporary.touch()
+        if target.exists():
+            shutil.copymode(target, temporary)
+        yield temporary
+        with temporary.open("ab") as file:
             os.fsync(file.fileno())
-        temporary.replace(path)
+        temporary.replace(target)
     except OSError as error:
+        if error.filename not in (None, str(temporary)):
+            raise
         raise OSError(error.errno, error.strerror, str(path)) from error
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def write_bytes(path: Path, content: bytes) -> None:
+    with replacing(path) as temporary:
+        temporary.write_bytes(content)
+
+
+def digest(content: Any) -> str:
+    """A short name for anything that JSON can hold."""
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:12]
 
 
 def write_json(path: Path, content: Any) -> None:
@@ -46,7 +68,7 @@ def read_json(path: Path, kind: str) -> dict[str, Any]:
         content = json.loads(path.read_bytes())
         check_version(content["format_version"], kind, path)
     except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError) as error:
-        raise DiffDyGError(f"{path} is damaged or is not a DiffDyG {kind} file ({error}).") from error
+        raise Damaged(f"{path} is damaged or is not a DiffDyG {kind} file ({error}).") from error
     return dict(content)
 
 

@@ -12,6 +12,8 @@ from models.layers.sequences import AttentionView
 from utils.files import Result
 from utils.plotting import COLOURS, panels, style
 
+_LONGEST_ID = 16
+
 
 def _distinct(results: Sequence[Result], key: str) -> list[str]:
     return list(dict.fromkeys(result[key] for result in results))
@@ -72,14 +74,16 @@ def shift_figure(results: Sequence[Result]) -> Figure:
     return figure
 
 
-def query_figure(view: AttentionView, critical: Tensor, title: str) -> Figure:
+def query_figure(view: AttentionView, critical: Tensor, title: str, names: Sequence[str]) -> Figure:
     """One pair's last layer, averaged over heads: a row per group of tokens, with critical tokens in green."""
     maps = {"A₁": view.maps.first, "λA₂": view.maps.second, "A₁ − λA₂": view.maps.signed}
     shown = {"A": view.maps.first} if view.maps.second is None else {k: v for k, v in maps.items() if v is not None}
     groups = [group for group in range(view.key_nodes.shape[1]) if view.query_nodes[0, group].any()][-2:]
     side = max(3.6, 0.1 * view.key_nodes.shape[2])
     figure = Figure(figsize=(max(side * len(shown) + 1, 5.6), (side + 0.2) * len(groups) + 0.6), layout="constrained")
-    figure.suptitle(f"{title}\nTokens are labelled by node; critical ones are green and starred", fontsize=9)
+    figure.suptitle(
+        f"{title}\nTokens are labelled by node; critical ones are green and starred", fontsize=9, parse_math=False
+    )
     for row, group in zip(figure.subplots(len(groups), len(shown), squeeze=False), groups, strict=True):
         tokens = [nodes[0, group] for nodes in (view.query_nodes, view.key_nodes)]
         queries, keys = (nodes.any(-1).numpy() for nodes in tokens)
@@ -91,7 +95,7 @@ def query_figure(view: AttentionView, critical: Tensor, title: str) -> Figure:
             drawn = plot.imshow(image, cmap=colours, vmin=lowest, vmax=limit, aspect="auto")
             plot.set_title(f"{name}, {view.group_names[group]}", fontsize=9)
             for axis, nodes in ((plot.yaxis, tokens[0]), (plot.xaxis, tokens[1])):
-                _label_tokens(axis, nodes[nodes.any(-1)], critical)
+                _label_tokens(axis, nodes[nodes.any(-1)], critical, names)
             plot.tick_params(labelsize=6, length=0)
             plot.tick_params("x", rotation=90)
             plot.set_xlabel("Key", fontsize=8)
@@ -100,13 +104,12 @@ def query_figure(view: AttentionView, critical: Tensor, title: str) -> Figure:
     return figure
 
 
-def _label_tokens(axis: Any, nodes: Tensor, critical: Tensor) -> None:
+def _label_tokens(axis: Any, nodes: Tensor, critical: Tensor, names: Sequence[str]) -> None:
     marked = (critical_shares(nodes[None], critical)[0] >= 0.5).tolist()
-    real = [[node for node in token if node] for token in nodes.tolist()]
+    real = [[names[node][:_LONGEST_ID] for node in token if node] for token in nodes.tolist()]
     labels = [
-        "/".join(map(str, token[:2])) + "…" * (len(token) > 2) + "*" * mark
-        for token, mark in zip(real, marked, strict=True)
+        "/".join(token[:2]) + "…" * (len(token) > 2) + "*" * mark for token, mark in zip(real, marked, strict=True)
     ]
-    axis.set_ticks(range(len(labels)), labels)
+    axis.set_ticks(range(len(labels)), labels, parse_math=False)
     for label, mark in zip(axis.get_ticklabels(), marked, strict=True):
         label.set(color=COLOURS[2] if mark else "black", fontweight="bold" if mark else "normal")

@@ -12,9 +12,8 @@ from evaluate_models_utils.metrics import paired_metrics
 from evaluate_models_utils.scoring import Scorer
 from models.base import PairEncoder
 from models.layers.sequences import AttentionView, SequenceEncoder
-from utils.data.events import Events
+from utils.data.events import BLOCK, Events
 from utils.data.splits import Splits
-from utils.sampling.negatives import EVALUATION_BATCH
 from utils.sampling.neighborhoods import occurrences
 
 STATISTICS = ("entropy_bits", "entropy_share", "critical_mass", "top_critical_share", "base_rate", "padding_mass")
@@ -83,9 +82,9 @@ class Diagnoser:
 
     def _sample(self, part: str) -> tuple[Events, Tensor, np.ndarray]:
         """Whole batches, evenly spaced, up to the limit: their events, random negatives and batch numbers."""
-        events = self.evaluation.events(part)
-        batch = torch.arange(len(events)) // EVALUATION_BATCH
-        wanted = torch.linspace(0, int(batch[-1]), min(-(-self.max_events // EVALUATION_BATCH), int(batch[-1]) + 1))
+        events = self.evaluation.asked(part)
+        batch = torch.arange(len(events)) // BLOCK
+        wanted = torch.linspace(0, int(batch[-1]), min(-(-self.max_events // BLOCK), int(batch[-1]) + 1))
         rows = torch.isin(batch, wanted.round().long())
         return events[rows], self.evaluation.negatives(("random", part)).dst[rows], batch[rows].numpy()
 
@@ -121,6 +120,12 @@ class Diagnoser:
         full, *masked = self._average_precisions("test", scores)
         half = len(masked) // 2
         return {"retention": list(RETENTIONS), "critical": [full, *masked[:half]], "random": [full, *masked[half:]]}
+
+    def fullest_test_event(self) -> int:
+        """The first whose ends both have a full history, or as near to that as any comes."""
+        test = self.evaluation.splits.test.to(self.past.device)
+        sizes = self.past.history(torch.stack([test.src, test.dst], 1), test.time[:, None]).size
+        return int(sizes.amin(1).clamp(max=self.history).argmax())
 
     def look_at(self, src: Tensor, dst: Tensor, time: Tensor) -> tuple[AttentionView, Tensor]:
         """The queries' attention, and their critical nodes with 0 elsewhere."""

@@ -10,6 +10,10 @@ from utils.errors import DiffDyGError, unknown_name
 from utils.files import check_name
 
 
+class NotOnDisk(DiffDyGError):
+    pass
+
+
 def load_dataset(name: str, data_dir: Path, output_dir: Path, synthetic_drift: float = 0.2) -> Dataset:
     check_name("dataset", name)
     if name == "synthetic":
@@ -27,7 +31,7 @@ def load_dataset(name: str, data_dir: Path, output_dir: Path, synthetic_drift: f
             if processed_files(folder, folder.name)[0].exists()
         )
         error = unknown_name("dataset", name, ["synthetic", *BENCHMARKS, *on_disk])
-        raise DiffDyGError(f"{error} Your own datasets are looked for in {data_dir}.")
+        raise NotOnDisk(f"{error} Your own datasets are looked for in {data_dir}.")
     nearest = next(folder for folder in (data_dir.absolute(), *data_dir.absolute().parents) if folder.exists())
     place = places[0] if os.access(nearest, os.W_OK) and nearest.stat().st_mode & 0o222 else places[1]
     download_benchmark(name, place)

@@ -5,6 +5,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+# Published figures score events in batches of this many, and state takes them in by the same blocks.
+BLOCK = 200
+
 
 @dataclass(frozen=True)
 class Events:
@@ -51,3 +54,12 @@ class Events:
 def pair_key(src: Tensor, dst: Tensor) -> Tensor:
     """One integer per ordered pair of ids below 2³¹."""
     return (src << 32) | dst
+
+
+def number_rows(*columns: Tensor) -> Tensor:
+    """A number from 0 for each row, in the rows' sorted order. Equal rows get the same one."""
+    numbers = torch.zeros(len(columns[0]), dtype=torch.long)
+    for column in columns:
+        values = column.unique(return_inverse=True)[1] if column.is_floating_point() else column
+        numbers = pair_key(numbers, values).unique(return_inverse=True)[1]
+    return numbers

@@ -1,7 +1,7 @@
 """DyGLib's chronological split, with its held-out nodes."""
 
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -23,6 +23,14 @@ class Splits:
     test: Events
     new_node_validation: Events
     new_node_test: Events
+    horizon: float = 0.0
+
+    def asked(self, events: Events) -> Events:
+        """The events with the times at which they are asked about. Windows are counted from each part's start."""
+        if not self.horizon or not len(events):
+            return events
+        part = next(part for part in (self.train, self.validation, self.test) if events.edge[0] <= part.edge[-1])
+        return replace(events, time=part.asked_at(self.horizon)[torch.searchsorted(part.edge, events.edge)])
 
 
 def split_times(time: Tensor, val_ratio: float, test_ratio: float) -> tuple[float, float]:
@@ -33,7 +41,10 @@ def split_times(time: Tensor, val_ratio: float, test_ratio: float) -> tuple[floa
     return float(val_time), float(test_time)
 
 
-def split_events(dataset: Dataset, val_ratio: float, test_ratio: float, hold_out_nodes: bool = True) -> Splits:
+def split_events(
+    dataset: Dataset, val_ratio: float, test_ratio: float, hold_out_nodes: bool | None = None, horizon: float = 0.0
+) -> Splits:
+    """Unless told, nodes are held out as the dataset says."""
     events = dataset.events
     times = dataset.split_times or split_times(events.time, val_ratio, test_ratio)
     if times[0] < (dataset.description or {}).get("scaled_until", -np.inf):
@@ -47,20 +58,20 @@ def split_events(dataset: Dataset, val_ratio: float, test_ratio: float, hold_out
         if not len(part):
             raise DiffDyGError(
                 f"The {name} split of {dataset.name} is empty: it has {len(events):,} events at "
-                f"{len(events.time.unique()):,} distinct times, training ends at {times[0]:.15g} and validation at "
-                f"{times[1]:.15g}. Events of one time stay together, so change --val_ratio or --test_ratio."
+                f"{len(events.time.unique()):,} distinct times, {val_start:,} of them for training. Events of one time "
+                "stay together, so change --val_ratio or --test_ratio."
             )
-    if hold_out_nodes and dataset.hold_out_nodes:
+    if dataset.hold_out_nodes if hold_out_nodes is None else hold_out_nodes:
         held_out = _held_out_nodes(events, events[val_start:])
         train = train[~_touches(train, held_out, dataset.num_nodes)]
         if not len(train):
             raise DiffDyGError(
                 f"The training split of {dataset.name} is empty: every event in it touches one of the "
-                f"{len(held_out)} nodes that are held out for the inductive test."
+                f"{len(held_out)} nodes that are held out for the inductive test. Give --hold_out_nodes false."
             )
     new_nodes = torch.ones(dataset.num_nodes + 1, dtype=torch.bool).index_fill_(0, train.nodes(), False).nonzero()
     inductive = [part[_touches(part, new_nodes, dataset.num_nodes)] for part in (validation, test)]
-    return Splits(events, train, validation, test, *inductive)
+    return Splits(events, train, validation, test, inductive[0], inductive[1], horizon)
 
 
 def _held_out_nodes(events: Events, late: Events) -> Tensor:

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 # The rest of the GPU's memory is for the indexes, the model and its activations.
-_LARGEST_SHARE = 0.6
+_LARGEST_SHARE = 0.4
 
 
 class HostTable:

@@ -48,29 +48,36 @@ class Span(NamedTuple):
             ranks = ranks - count[..., None]
         return found
 
+    def rows(self, chosen: Tensor) -> "Span":
+        return Span(self.size[chosen], [(run, start[chosen], count[chosen]) for run, start, count in self.parts])
+
     def latest(self, count: int) -> Tensor:
         """The last `count` entries of each group, padded on the left."""
         return self.at(self.size[..., None] + torch.arange(-count, 0, device=self.size.device))
 
 
-class EventIndex:
+Reader = Callable[[int, int], tuple[Tensor, Tensor]]  # from a range of events to their groups and entries
+
+
+class EventIndex(NamedTuple):
     """A sorted bulk plus a small recent run, so that new entries cost little until they are merged in."""
 
-    def __init__(self, read: Callable[[int, int], tuple[Tensor, Tensor]], size: int) -> None:
-        """`read(first, end)` gives the groups and entries of a range of events."""
-        self._read = read
-        self.runs = [SortedRun(*read(0, size))]
-        self._bulk_size = self.size = size
+    runs: list[SortedRun]
+    bulk_size: int
+    size: int
 
-    def extend(self, size: int, merge: bool = False) -> None:
+    @staticmethod
+    def of(read: Reader, size: int) -> "EventIndex":
+        return EventIndex([SortedRun(*read(0, size))], size, size)
+
+    def updated(self, read: Reader, size: int, unchanged: int) -> "EventIndex":
+        """For a stream of `size` events, the first `unchanged` of which are as they were."""
+        bulk, bulk_size = self.runs[0], self.bulk_size
         # Sorting the recent run on every call and the bulk now and then balance at about a square root.
-        if merge or size - self._bulk_size > 48 * size**0.5:
-            if size > self._bulk_size:
-                self.runs = []  # freed first, or both would be held at once
-                self.runs, self._bulk_size = [SortedRun(*self._read(0, size))], size
-        elif size > self.size:
-            self.runs = [self.runs[0], SortedRun(*self._read(self._bulk_size, size))]
-        self.size = size
+        if unchanged < bulk_size or size - bulk_size > 48 * size**0.5:
+            bulk_size = max(size - int(8 * size**0.5), 0)  # an event that is a little late then leaves the bulk alone
+            bulk = SortedRun(*read(0, bulk_size))
+        return EventIndex([bulk, SortedRun(*read(bulk_size, size))], bulk_size, size)
 
     def find(self, groups: Tensor, cutoff: Tensor) -> Span:
         parts = [(run, *run.find(groups, cutoff)) for run in self.runs]

@@ -6,9 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from utils.data.events import Events, pair_key
-
-EVALUATION_BATCH = 200
+from utils.data.events import BLOCK, Events, pair_key
 
 
 class Negatives(NamedTuple):
@@ -29,13 +27,16 @@ def draw_negatives(strategy: str, positives: Events, known: Events, seed: int, o
     return _seen_before(positives, known, seed, observed_until if strategy == "inductive" else -np.inf)
 
 
+def random_choices(nodes: Tensor, *shape: int, generator: torch.Generator | None = None) -> Tensor:
+    return nodes[torch.randint(len(nodes), shape, generator=generator).to(nodes.device)]
+
+
 def training_pairs(events: Events, historical_share: float) -> tuple[Tensor, Tensor]:
     """An epoch's sources, and destinations [events, 2]: the real one, then a negative's. Uses torch's random stream.
 
     A historical negative has its own source, so with a share of those the sources are [events, 2] as well.
     """
-    destinations = events.dst.unique()
-    wrong = destinations[torch.randint(len(destinations), (len(events),))]
+    wrong = random_choices(events.dst.unique(), len(events))
     if not historical_share:
         return events.src, torch.stack([events.dst, wrong], 1)
     old = _seen_before(events, events, int(torch.randint(2**31, ())), -np.inf)
@@ -47,8 +48,8 @@ def training_pairs(events: Events, historical_share: float) -> tuple[Tensor, Ten
 def _random(positives: Events, known: Events, seed: int) -> Negatives:
     sources, destinations = known.src.unique(), known.dst.unique()
     stream, drawn = np.random.RandomState(seed), []
-    for start in range(0, len(positives), EVALUATION_BATCH):
-        size = min(EVALUATION_BATCH, len(positives) - start)
+    for start in range(0, len(positives), BLOCK):
+        size = min(BLOCK, len(positives) - start)
         stream.randint(0, len(sources), size)  # DyGLib draws sources and drops them; its stream has to advance alike
         drawn.append(stream.randint(0, len(destinations), size))
     return Negatives(positives.src, destinations[torch.from_numpy(np.concatenate(drawn)).long()])
@@ -63,8 +64,8 @@ def _seen_before(positives: Events, known: Events, seed: int, observed_until: fl
     sources, destinations = known.src.unique().numpy(), known.dst.unique().numpy()
 
     generator, drawn, last_range = np.random.default_rng(seed), [], None
-    for start in range(0, len(positives), EVALUATION_BATCH):
-        batch = positives[start : start + EVALUATION_BATCH]
+    for start in range(0, len(positives), BLOCK):
+        batch = positives[start : start + BLOCK]
         time_range = float(batch.time[0]), float(batch.time[-1])
         if time_range != last_range:  # on snapshot data, thousands of batches share one range
             high = max(low, int(np.searchsorted(first_time, time_range[0], side="right")))

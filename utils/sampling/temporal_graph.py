@@ -1,5 +1,7 @@
 """The view of the past that models read: every look-up takes a time and returns only what came strictly before."""
 
+import copy
+import threading
 from collections.abc import Callable, Hashable
 from functools import partial
 from typing import Any, Literal, NamedTuple, TypeVar, cast
@@ -10,14 +12,16 @@ from torch.nn import functional as F
 
 from utils.data.events import Events, pair_key
 from utils.device.host_table import HostTable
+from utils.device.runtime import CPU
 from utils.hashing import below, derive_seed, mix, time_bits
-from utils.sampling.event_index import EventIndex, SortedRun, Span
+from utils.sampling.event_index import EventIndex, Reader, SortedRun, Span
 
 Strategy = Literal["recent", "uniform", "time_interval_aware"]
 Grouping = Literal["node", "role", "partner", "pair"]
 T = TypeVar("T")
 
 EVALUATION_EPOCH = -1
+_BUILDING = threading.RLock()  # so that threads which need the same index build it once
 
 
 class Neighbors(NamedTuple):
@@ -64,6 +68,10 @@ class _Growing:
             self._storage[:size] = self.rows
         self._storage[size:needed] = rows
         self.rows = self._storage[:needed]
+
+    def first(self, count: int) -> "_Growing":
+        """A copy to append to. It writes past these rows' end, or else to storage of its own, so they never change."""
+        return copy.copy(self) if count == len(self.rows) else _Growing(self.rows[:count])
 
 
 class TemporalGraph:
@@ -128,6 +136,19 @@ class TemporalGraph:
     def reseed(self, seed: int, epoch: int = EVALUATION_EPOCH) -> None:
         self._salt.fill_(derive_seed(seed, epoch))  # in place: a CUDA graph holds its address
 
+    def seeded(self, seed: int) -> "TemporalGraph":
+        """The same events and indexes, with random draws of its own."""
+        view = copy.copy(self)
+        view._salt = self._salt.clone()
+        view.reseed(seed)
+        return view
+
+    def on_cpu(self) -> "TemporalGraph":
+        """For kernels that only the CPU runs. A copy has no features."""
+        if self.device.type == "cpu":
+            return self
+        return self.derived("on the CPU", lambda graph: TemporalGraph.without_features(graph.events.to(CPU)))
+
     def append(self, events: Events, edge_features: Tensor | None = None) -> None:
         """Add events no older than the last one, and their feature rows. Indexes catch up at the next look-up."""
         self._ends.append(torch.stack([events.src, events.dst], 1))
@@ -140,6 +161,24 @@ class TemporalGraph:
                 self._edge_features = _Growing(F.pad(self.stored_edge_features, (0, wider)))
             self._edge_features.append(F.pad(edge_features, (0, max(-wider, 0))))
         self._derived.clear()
+
+    def rewritten_from(self, place: int, tail: Events, edge_features: Tensor, new_nodes: int) -> "TemporalGraph":
+        """A graph whose events from `place` on are the tail's, with more feature rows. This one stays as it is.
+
+        The two share spare storage, so only one graph made from this one may be kept.
+        """
+        graph = copy.copy(self)
+        graph._ends, graph._time, graph._edge = (rows.first(place + 1) for rows in (self._ends, self._time, self._edge))
+        graph._sorted_times = self._sorted_times.first(place)
+        graph._node_features, graph._edge_features = copy.copy(self._node_features), copy.copy(self._edge_features)
+        graph._derived = {}
+        graph.append(tail, edge_features)
+        graph.add_nodes(new_nodes)
+        graph._indexes = {
+            grouping: index.updated(graph._reader(grouping), len(graph), min(place, index.size))
+            for grouping, index in dict(self._indexes).items()
+        }
+        return graph
 
     def add_nodes(self, count: int) -> None:
         """Make room for nodes without features."""
@@ -216,23 +255,28 @@ class TemporalGraph:
         return self.read(history.at(ranks.sort(-1).values))
 
     def merged_histories(self) -> SortedRun:
-        index = self.index("node")
-        index.extend(len(self), merge=True)
-        return index.runs[0]
+        """From here on the index by node has this one run."""
+        if len(self.index("node").runs) > 1:
+            with _BUILDING:
+                self._indexes["node"] = EventIndex.of(self._reader("node"), len(self))
+        return self.index("node").runs[0]
 
     def index(self, grouping: Grouping) -> EventIndex:
         """All entries, later ones too, for kernels that apply the cutoff themselves."""
-        if grouping not in self._indexes:
-            # The reader holds the endpoints and not the graph, so that a dropped graph is freed at once.
-            self._indexes[grouping] = EventIndex(partial(_grouped_entries, self._ends, grouping), len(self))
-        index = self._indexes[grouping]
-        if index.size < self._time.rows.shape[0] - 1:
-            index.extend(len(self))
-        return index
+        if grouping not in self._indexes or self._indexes[grouping].size < self._time.rows.shape[0] - 1:
+            with _BUILDING:
+                if (index := self._indexes.get(grouping)) is None:
+                    self._indexes[grouping] = EventIndex.of(self._reader(grouping), len(self))
+                elif index.size < len(self):
+                    self._indexes[grouping] = index.updated(self._reader(grouping), len(self), index.size)
+        return self._indexes[grouping]
+
+    def _reader(self, grouping: Grouping) -> Reader:
+        return partial(_grouped_entries, self._ends.rows, grouping)
 
 
-def _grouped_entries(endpoints: _Growing, grouping: Grouping, first: int, end: int) -> tuple[Tensor, Tensor]:
-    ends = endpoints.rows[first + 1 : end + 1]
+def _grouped_entries(endpoints: Tensor, grouping: Grouping, first: int, end: int) -> tuple[Tensor, Tensor]:
+    ends = endpoints[first + 1 : end + 1]
     entries = torch.arange(2 * first + 2, 2 * end + 2, device=ends.device)
     if grouping == "pair":
         return pair_key(ends[:, 0], ends[:, 1]), entries[::2]
