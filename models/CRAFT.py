@@ -1,6 +1,6 @@
-"""CRAFT: each candidate's learned embedding attends over the source's latest neighbours (Yi et al. 2025).
+"""CRAFT: each candidate's learned embedding attends over the source's latest neighbours.
 
-With --count_repeats it is CRAFT-R. A node that training never saw has a zero embedding, not a random one.
+It follows luyi256/CRAFT, and with --count_repeats it is CRAFT-R. A node that training never saw has a zero embedding.
 """
 
 from dataclasses import dataclass

@@ -79,8 +79,6 @@ class Standardised(nn.Module):
 
 @register("DiffDyGPlus", DiffDyGPlusConfig, defaults=DEFAULTS)
 class DiffDyGPlus(SequenceEncoder):
-    gains_from_bfloat16 = False
-
     def __init__(self, config: DiffDyGPlusConfig, data: DataShape) -> None:
         super().__init__(config, data)
         width, tokens = config.token_dim, config.num_partners + 1

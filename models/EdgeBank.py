@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 import torch
 from torch import Tensor
 
-from models.base import DataShape, Stateful
+from models.base import Stateful
 from models.registry import Table, register
 from utils.data.events import Events, pair_key
 from utils.sampling.pair_bank import PairBank
@@ -48,11 +48,7 @@ class EdgeBank(Stateful):
     trainable = False
     returns_logits = False
     floats_per_pair = 8
-
-    def __init__(self, config: EdgeBankConfig, data: DataShape) -> None:
-        super().__init__(config, data)
-        # The bank is searched a block at a time, which the CPU does faster than a GPU can be asked to.
-        self.bank = PairBank()
+    bank = PairBank()  # on the CPU, which searches a block faster than a GPU can be asked to
 
     def reset(self, seed: int) -> None:
         self.bank = PairBank()

@@ -17,9 +17,8 @@ from utils.sampling.temporal_graph import TemporalGraph
 from utils.settings import Option
 
 Name = Literal[
-    "latest_then_popular", "co_occurrence", "recent_popularity", "recency", "preferential_attachment",
     "common_neighbors", "jaccard", "adamic_adar", "resource_allocation", "salton", "sorensen", "hub_promoted",
-    "hub_depressed",
+    "hub_depressed", "preferential_attachment", "recency", "recent_popularity", "latest_then_popular", "co_occurrence",
 ]  # fmt: skip
 
 
@@ -27,7 +26,6 @@ Name = Literal[
 class HeuristicConfig:
     heuristic: Annotated[Name, Option("the score")] = "latest_then_popular"
     popularity_window: Annotated[int, Option("how many latest events popularity is counted in", minimum=1)] = 1000
-    co_occurrence_depth: Annotated[int, Option("latest events per node that co_occurrence follows", minimum=1)] = 20
 
 
 @register("Heuristic", HeuristicConfig)
@@ -46,7 +44,7 @@ class Heuristic(LinkPredictor):
             return popularity
         tie_break = popularity / (2 * window + 1)  # below 1, so it only orders equal whole numbers
         if name == "co_occurrence":
-            return co_visits(past, src, candidates, time, self.config.co_occurrence_depth) + tie_break
+            return co_visits(past, src, candidates, time) + tie_break
         age = events_since_meeting(past, src, candidates, time)
         return torch.where(age > 0, 1 / (1 + age - tie_break), tie_break - 1)
 

@@ -18,8 +18,6 @@ TUNED = {
 
 @register("TGAT", GraphAttentionConfig, tuned=TUNED)
 class TGAT(NodeEncoder):
-    gains_from_bfloat16 = False
-
     def __init__(self, config: GraphAttentionConfig, data: DataShape) -> None:
         super().__init__(config, data)
         slots = (config.num_neighbors + 1) ** config.num_layers

@@ -71,7 +71,7 @@ def test_a_call_peaks_below_the_declared_size(name):
     spec, past = find_model(name), make_graph(EVENTS, node_width=EMBEDDING_DIM, edge_width=EMBEDDING_DIM)
     model = spec.model_class(build(spec.config_class, {"num_trees": 5}), DataShape(20, 20, len(EVENTS)))
     model.fit(past, 0)
-    floats = getattr(model, "fixed_floats_per_pair", None) or model.floats_per_pair
+    floats = model.fixed_floats_per_pair or model.floats_per_pair
     pairs = max(2, min(128, 2**18 // floats))
     assert bytes_per_pair(model, past, pairs, training=False) < SCORING_BYTES_PER_FLOAT * floats
     if model.trainable:

@@ -18,6 +18,11 @@ QUERIES = [(1, 0.0), (3, 2.0), (2, 30.0), (1, 60.0), (1, 60.0), (5, 60.0), (19, 
 CANDIDATES = [*range(1, 21), 3, 25]  # with a repeat, and an id that the graph has never had
 
 
+@pytest.fixture(autouse=True)
+def _shallower_than_the_histories(monkeypatch):
+    monkeypatch.setattr(candidate_counts, "CO_VISIT_DEPTH", DEPTH)
+
+
 def co_occurrence(events, u, v):
     rows = list(enumerate(zip(events.src.tolist(), events.dst.tolist(), strict=True)))
     total = 0
@@ -55,7 +60,7 @@ def by_scan(rule, u, v, t):
 
 
 def ask(rule, past, queries=QUERIES, candidates=CANDIDATES):
-    model = small_model("Heuristic", heuristic=rule, popularity_window=WINDOW, co_occurrence_depth=DEPTH)
+    model = small_model("Heuristic", heuristic=rule, popularity_window=WINDOW)
     src, time = zip(*queries, strict=True)
     return model(past, torch.tensor(src), torch.tensor(candidates).expand(len(src), -1), torch.tensor(time).double())
 

@@ -2,8 +2,8 @@
 
 import contextlib
 import math
-import threading
 from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from typing import NamedTuple
 
 import torch
@@ -41,14 +41,8 @@ class AttentionMaps(NamedTuple):
         return self.first if self.second is None else self.first - self.second
 
 
-class _Recording(threading.local):
-    """Whose maps this thread collects. It is kept outside the layer, which other threads may be scoring with."""
-
-    layer: nn.Module | None = None
-    maps: list[AttentionMaps]
-
-
-_recording = _Recording()
+# The layer whose maps this thread collects, and the maps. Other threads may be scoring with the same layer.
+_recording: ContextVar[tuple[nn.Module, list[AttentionMaps]]] = ContextVar("recording")
 
 
 class _Projections(nn.Linear):
@@ -107,7 +101,7 @@ class Attention(nn.Module):
         if self.rope:
             q = rotary(q, torch.arange(q.shape[-2], device=x.device))
             k = rotary(k, torch.arange(k.shape[-2], device=x.device))
-        fused = not self._is_recorded() and (shapes_are_fixed(x) or k.shape[-2] >= _FUSED_FROM_KEYS)
+        fused = self._recorded() is None and (shapes_are_fixed(x) or k.shape[-2] >= _FUSED_FROM_KEYS)
         attend = self._fused if fused else self._explicit
         # Queries that share a key-value head are stacked along the length, so no key or value is copied.
         heads = attend(q.flatten(3, 4), k, v, source_layout.valid).unflatten(2, (self.group, -1))
@@ -116,14 +110,15 @@ class Attention(nn.Module):
     @contextlib.contextmanager
     def recording(self) -> Iterator[list[AttentionMaps]]:
         """Collect the maps of each call that this thread makes."""
-        _recording.layer, _recording.maps = self, []
+        before = _recording.set((self, []))
         try:
-            yield _recording.maps
+            yield _recording.get()[1]
         finally:
-            _recording.layer, _recording.maps = None, []
+            _recording.reset(before)
 
-    def _is_recorded(self) -> bool:
-        return not torch.compiler.is_compiling() and _recording.layer is self
+    def _recorded(self) -> list[AttentionMaps] | None:
+        layer, maps = (None, []) if torch.compiler.is_compiling() else _recording.get((None, []))
+        return maps if layer is self else None
 
     def _combine(self, per_map: Tensor) -> Tensor:
         if self.lambda_ is None:
@@ -135,10 +130,10 @@ class Attention(nn.Module):
         mask = q.new_zeros(()) if valid is None else torch.where(valid, 0, -math.inf)[:, None, None, None]
         scores = (q @ k.transpose(-1, -2)).float()
         maps = torch.add(mask, scores, alpha=q.shape[-1] ** -0.5).softmax(-1)
-        if self._is_recorded():
+        if (recorded := self._recorded()) is not None:
             by_head = maps.unflatten(3, (self.group, -1)).transpose(2, 3).flatten(1, 2)
             second = None if self.lambda_ is None else self.lambda_ * by_head[:, :, 1]
-            _recording.maps.append(AttentionMaps(by_head[:, :, 0], second))
+            recorded.append(AttentionMaps(by_head[:, :, 0], second))
         return self._combine(self.dropout(maps)) @ v
 
     def _fused(self, q: Tensor, k: Tensor, v: Tensor, valid: Tensor | None) -> Tensor:

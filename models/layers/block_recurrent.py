@@ -1,6 +1,7 @@
 """HOT's block-recurrent transformer. Its memory grows linearly with the length, since a token sees two blocks."""
 
 import math
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -11,13 +12,7 @@ from models.layers.norms import LayerNorm
 from models.layers.rotary import rotary
 from utils.errors import DiffDyGError
 
-
-def _linear(inputs: int, outputs: int) -> nn.Linear:
-    return Linear(inputs, outputs, bias=False)
-
-
-def _norm(width: int) -> LayerNorm:
-    return LayerNorm(width, bias=False)
+_linear, _norm = partial(Linear, bias=False), partial(LayerNorm, bias=False)
 
 
 def _attend(q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None = None) -> tuple[Tensor, Tensor]:
@@ -41,6 +36,15 @@ class _UnitScales(nn.Module):
 def _attend_scaled(scales: _UnitScales, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
     q, k = scales(q.unflatten(-1, (-1, k.shape[-1])), k)
     return _attend(q, k, v)[0]
+
+
+def _extrapolating_rotary(q: Tensor, k: Tensor, place: Tensor) -> tuple[Tensor, Tensor]:
+    """xPos, for queries in the second of two blocks: rotary positions whose products fade with distance."""
+    block, half = q.shape[-3], q.shape[-1] // 2
+    base = (2 * torch.arange(half, device=q.device) + 0.8 * half) / (2.8 * half)
+    decay = F.pad(base.repeat(2), (0, q.shape[-1] % 2), value=1.0) ** ((place[:, None] - block) / 512)
+    q = rotary(q, place[block:, None].expand(-1, q.shape[-2])) * decay[block:, None].to(q.dtype)
+    return q, rotary(k, place) / decay.to(k.dtype)
 
 
 class _RecurrentState(nn.Module):
@@ -105,11 +109,7 @@ class _Layer(nn.Module):
         keys = with_previous(k)
         if self.scales is not None:
             q, keys = self.scales(q, keys)
-        half = q.shape[-1] // 2
-        base = (2 * torch.arange(half, device=x.device) + 0.8 * half) / (2.8 * half)
-        decay = F.pad(base.repeat(2), (0, q.shape[-1] % 2), value=1.0) ** ((place[:, None] - block) / 512)
-        q = rotary(q, place[block:, None].expand(-1, self.heads)) * decay[block:, None].to(q.dtype)
-        keys = rotary(keys, place) / decay.to(keys.dtype)
+        q, keys = _extrapolating_rotary(q, keys, place)
         visible = (place <= place[block:, None]) & ((place >= block) | (index > 0)[:, None, None])
         mixed, maps = _attend(q, keys, with_previous(v), torch.where(visible, 0, -math.inf)[:, :, None])
 

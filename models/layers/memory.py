@@ -21,7 +21,6 @@ class MemoryModel(Stateful, NodeEncoder):
     """
 
     floats_per_pair = 2**11
-    gains_from_bfloat16 = False
     memory: Tensor
     message: Tensor
     message_edge: Tensor  # 0 where a node has no message

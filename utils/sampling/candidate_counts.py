@@ -11,7 +11,7 @@ from utils.data.events import pair_key
 from utils.sampling.event_index import Span
 from utils.sampling.temporal_graph import TemporalGraph
 
-CO_VISIT_REACH = 5
+CO_VISIT_DEPTH, CO_VISIT_REACH = 20, 5
 # What a search for one candidate costs, in listed entries and in cells of a table by node.
 _ENTRIES_PER_SEARCH, _CELLS_PER_SEARCH = 4, 16
 _CO_VISITS_AT_ONCE = 2**18
@@ -45,12 +45,13 @@ def events_since_meeting(past: TemporalGraph, src: Tensor, candidates: Tensor, t
     return last
 
 
-def co_visits(past: TemporalGraph, src: Tensor, candidates: Tensor, time: Tensor, depth: int) -> Tensor:
+def co_visits(past: TemporalGraph, src: Tensor, candidates: Tensor, time: Tensor) -> Tensor:
     """How often other sources went to the candidate just before or after one of this source's latest destinations.
 
     It follows the source's last `depth` events, and the last `depth` events into each of their destinations. A visit
-    counts `depth` times through the source's newest event, and once through its oldest.
+    counts `depth` times through the source's newest event, and once less for each step back.
     """
+    depth = CO_VISIT_DEPTH
     queries, row_list = pair_key(src, past.cutoff(time)).unique(return_inverse=True)
     counts = torch.empty_like(candidates)
     at_once = max(_CO_VISITS_AT_ONCE // (2 * CO_VISIT_REACH * depth**2), 1)
