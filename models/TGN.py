@@ -1,10 +1,10 @@
 """TGN: a GRU memory per node, read through graph attention (Rossi et al. 2020)."""
 
-from torch import Tensor, nn
+from torch import Tensor
 
 from models.base import DataShape
 from models.layers.graph_attention import GraphAttention, GraphAttentionConfig
-from models.layers.memory import MemoryModel
+from models.layers.memory import GRUCell, MemoryModel
 from models.registry import register
 from utils.sampling.temporal_graph import TemporalGraph
 
@@ -19,7 +19,7 @@ TUNED = {
 @register("TGN", GraphAttentionConfig, tuned=TUNED)
 class TGN(MemoryModel):
     def __init__(self, config: GraphAttentionConfig, data: DataShape) -> None:
-        super().__init__(config, data, nn.GRUCell)
+        super().__init__(config, data, GRUCell)
         slots = (config.num_neighbors + 1) ** config.num_layers
         self.floats_per_pair = slots * data.embed_dim
         self.fixed_floats_per_pair = slots * (data.embed_dim + data.node_dim + data.edge_dim + config.time_feat_dim)

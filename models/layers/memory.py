@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from models.base import DataShape, NodeEncoder, Stateful
 from models.layers.basic import widened
@@ -12,6 +13,16 @@ from models.layers.time_encoding import TimeEncoder
 from utils.data.events import Events
 from utils.device.skipping import Distinct, last_writer
 from utils.sampling.temporal_graph import TemporalGraph
+
+
+class GRUCell(nn.GRUCell):
+    """Written out, since torch.compile has no shape rule for the fused kernel that torch's own takes on a GPU."""
+
+    def forward(self, x: Tensor, h: Tensor) -> Tensor:  # type: ignore[override]
+        x_reset, x_keep, x_new = F.linear(x, self.weight_ih, self.bias_ih).float().chunk(3, 1)
+        h_reset, h_keep, h_new = F.linear(h, self.weight_hh, self.bias_hh).float().chunk(3, 1)
+        reset, keep = (x_reset + h_reset).sigmoid(), (x_keep + h_keep).sigmoid()
+        return torch.lerp((x_new + reset * h_new).tanh(), h, keep)
 
 
 class MemoryModel(Stateful, NodeEncoder):
@@ -26,7 +37,7 @@ class MemoryModel(Stateful, NodeEncoder):
     message_edge: Tensor  # 0 where a node has no message
     message_time: Tensor
 
-    def __init__(self, config: Any, data: DataShape, cell: type[nn.GRUCell] | type[nn.RNNCell]) -> None:
+    def __init__(self, config: Any, data: DataShape, cell: type[GRUCell] | type[nn.RNNCell]) -> None:
         super().__init__(config, data)
         self.time_encoder = TimeEncoder(config.time_feat_dim)
         self.cell = cell(2 * data.embed_dim + config.time_feat_dim + data.edge_dim, data.embed_dim)
