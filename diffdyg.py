@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from models.base import DataShape, LinkPredictor, NodeEncoder, PairEncoder, Reason, Shortlister, Stateful
     from models.layers.attention import Attention
     from models.layers.basic import FeatureLinear
+    from models.layers.node_embedding import NodeEmbedding
     from models.layers.sequences import SequenceEncoder
     from models.layers.time_encoding import TimeEncoder
     from models.registry import register
@@ -30,37 +31,16 @@ if TYPE_CHECKING:
     from utils.sampling.temporal_graph import Neighbors, TemporalGraph
 
 __all__ = [
-    "Attention",
-    "DataShape",
-    "DiffDyGError",
-    "Events",
-    "FeatureLinear",
-    "Layout",
-    "LinkPredictor",
-    "Neighbors",
-    "NodeEncoder",
-    "Option",
-    "PairEncoder",
-    "Predictor",
-    "Reason",
-    "SequenceEncoder",
-    "Shortlister",
-    "Stateful",
-    "TemporalGraph",
-    "TimeEncoder",
-    "UnknownIdWarning",
-    "__version__",
-    "evaluate",
-    "load",
-    "preprocess",
-    "register",
-    "train",
+    "Attention", "DataShape", "DiffDyGError", "Events", "FeatureLinear", "Layout", "LinkPredictor", "Neighbors",
+    "NodeEmbedding", "NodeEncoder", "Option", "PairEncoder", "Predictor", "Reason", "SequenceEncoder", "Shortlister",
+    "Stateful", "TemporalGraph", "TimeEncoder", "UnknownIdWarning", "__version__", "evaluate", "load", "preprocess",
+    "register", "train",
 ]  # fmt: skip
 
 # Searched in this order, so that a model file does not import the training code.
 _HOMES = (
     "utils.sampling.temporal_graph", "utils.device.skipping", "models.base", "models.registry", "models.layers.basic",
-    "models.layers.sequences", "models.layers.time_encoding", "commands.api",
+    "models.layers.node_embedding", "models.layers.sequences", "models.layers.time_encoding", "commands.api",
 )  # fmt: skip
 
 COMMANDS = {

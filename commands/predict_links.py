@@ -135,8 +135,7 @@ def _answer(predictor: "Predictor", question: Question, reading: dict[str, Any])
         return [predictor.embeddings(time)]
     if question.explain:
         table = predictor.explain(question.source, question.destination, time)
-        listed = ["; ".join("{} → {} at {}".format(*event) for event in events) for events in table["events"]]
-        return [table.assign(events=listed)]
+        return [table.assign(events=table["events"].map(_first_few))]
     if not _wants_lists(question) and not question.classify:
         if question.input:
             return [predictor.score_table(question.input, **columns, **reading)]
@@ -153,3 +152,8 @@ def _answer(predictor: "Predictor", question: Question, reading: dict[str, Any])
     candidates = predictor.sources_in(question.candidates) if question.candidates else None
     k, exclude_seen = question.top_k or 10, question.exclude_seen
     return predictor.top_k_in_parts(sources, k, time, exclude_seen, candidates, question.shortlist)
+
+
+def _first_few(events: list[tuple[str, str, str]]) -> str:
+    shown = "; ".join(f"{source} → {destination} at {time}" for source, destination, time in events[:2])
+    return f"{shown}; and {len(events) - 2} more" if events[2:] else shown

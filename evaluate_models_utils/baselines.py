@@ -8,7 +8,7 @@ from evaluate_models_utils.ranking import RankingEvaluation
 from evaluate_models_utils.scoring import Scorer
 from evaluate_models_utils.settings import Ranking
 from evaluate_models_utils.wide_scoring import has_shortlist
-from models.base import DataShape, NodeEncoder
+from models.base import DataShape, NodeEncoder, Shortlister
 from models.EdgeBank import EdgeBank, EdgeBankConfig
 from models.Heuristic import Heuristic, HeuristicConfig
 from utils.data.events import Events, pair_key
@@ -22,7 +22,7 @@ from utils.settings import build
 RULES = ("latest_then_popular", "co_occurrence", "recent_popularity")
 _NO_SIZES = DataShape(0, 0, 0)
 # A top 10 after training should cost about half a minute on a laptop, whatever the model.
-_MOST_CELLS, _MOST_FLOATS = 4 * 10**7, 10**9
+_MOST_CELLS, _MOST_FLOATS, _MOST_LISTS = 4 * 10**7, 10**9, 10**5
 _FEWEST_QUERIES, _MOST_QUERIES, _RERANKED = 300, 5000, 100
 _RARE_REPEATS = 0.01
 
@@ -55,7 +55,8 @@ def _affordable_ranking(scorer: Scorer, splits: Splits) -> Ranking:
     queries, shortlist = min(_MOST_QUERIES, _MOST_CELLS // destinations), None
     shares_embeddings = isinstance(scorer.model, NodeEncoder) and splits.horizon
     if not has_shortlist(scorer) and not shares_embeddings:
-        pairs = _MOST_FLOATS // scorer.model.floats_per_pair
+        # On an undirected graph, a shortlister makes a list from each candidate as well.
+        pairs = _MOST_LISTS if isinstance(scorer.model, Shortlister) else _MOST_FLOATS // scorer.model.floats_per_pair
         if pairs // destinations < _FEWEST_QUERIES and destinations > _RERANKED:
             shortlist = _RERANKED
         queries = min(queries, pairs // (shortlist or destinations))

@@ -114,7 +114,8 @@ class Scorer:
         return self._in_calls(function, columns, self.pairs_per_call(), feed, visible[distinct])[inverse]
 
     def forward(self, src: Tensor, candidates: Tensor, time: Tensor) -> Tensor:
-        return self.model(self.past, src, candidates, time)
+        score = self.model.one_direction if self.undirected else self.model
+        return score(self.past, src, candidates, time)
 
     def _score_grid(self, src: Tensor, candidates: Tensor, time: Tensor) -> Tensor:
         if self.replay is None or candidates.numel() > _MOST_REPLAYED_PAIRS:

@@ -71,6 +71,10 @@ class LinkPredictor(nn.Module):
         """Scores [P] for P pairs."""
         raise NotImplementedError
 
+    def one_direction(self, past: TemporalGraph, src: Tensor, candidates: Tensor, time: Tensor) -> Tensor:
+        """On an undirected graph a pair's score is the mean of this for its two directions."""
+        return self(past, src, candidates, time)
+
     def fit(self, train: TemporalGraph, seed: int) -> None:
         """Called once before training, for whatever is estimated without gradients. Keep it in buffers."""
 

@@ -121,7 +121,8 @@ class LiveGraph:
         if not len(new.time):
             return self, len(self.past)
         earliest, known = float(new.time.min()), self.past.events
-        place = int(torch.searchsorted(known.time, known.time.new_tensor(earliest), right=True))
+        just_after = torch.tensor([np.nextafter(earliest, np.inf)], dtype=torch.float64)
+        place = int(self.past.count_before(just_after.to(self.past.device)))
         added, keys = self._numbered(new)
         tail = Events.join(known[place:].to(CPU), added)
         tail = tail[tail.time.argsort(stable=True)]

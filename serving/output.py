@@ -9,8 +9,8 @@ from pathlib import Path
 import pandas as pd
 import pyarrow as pa
 from pyarrow import parquet
+from tabulate import tabulate
 
-from evaluate_models_utils.tables import plain_table
 from utils.errors import DiffDyGError
 from utils.files import replacing
 from utils.progress import printable
@@ -81,8 +81,8 @@ def _as_text(parts: Iterable[pd.DataFrame], form: str) -> Iterator[str]:
     else:
         table = pd.concat(parts)
         rows = [[_shown(cell) for cell in row] for row in table.itertuples(index=False)]
-        labels = len(table.select_dtypes(exclude="floating").columns)
-        yield plain_table(rows, list(table.columns), labels) + "\n"
+        align = ["right" if pd.api.types.is_numeric_dtype(kind) else "left" for kind in table.dtypes]
+        yield tabulate(rows, list(table.columns), disable_numparse=True, colalign=align if rows else None) + "\n"
 
 
 def _disarmed(text: str) -> str:

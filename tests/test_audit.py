@@ -4,6 +4,7 @@ import pytest
 import torch
 from helpers import make_dataset, random_events, run, small_model
 
+import diffdyg
 from evaluate_models_utils.audit import Audit
 from models.base import DataShape, LinkPredictor, Stateful
 
@@ -106,3 +107,15 @@ def test_the_command_names_the_query_and_the_cause(tmp_path, capsys):
     assert "LEAK  events at its own time: the query (source " in capsys.readouterr().out
     assert run("audit_model", model_name="EdgeBank", dataset_name="synthetic") == 0
     assert capsys.readouterr().out.endswith("Passed.\n")
+
+
+@pytest.mark.parametrize(("layer", "checks"), [(torch.nn.Embedding, ["unknown"]), (diffdyg.NodeEmbedding, [])])
+def test_the_audit_asks_about_an_unknown_id(layer, checks):
+    class Embeds(Honest):
+        def leak(self, past, src, candidates, time):
+            return self.table(candidates)[..., 0]
+
+    data = DataShape(60, 60, 2500)
+    model = Embeds(None, data)
+    model.table = layer(61, 1) if layer is torch.nn.Embedding else layer(60, 1)
+    assert [finding.check for finding in Audit(model).run(DATASET)] == checks

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import ROOT, make_dataset, make_events, random_events, run, save_dataset
+from helpers import MODELS, ROOT, make_dataset, make_events, make_graph, random_events, run, save_dataset, small_model
 from safetensors.torch import load_file
 
 import diffdyg
@@ -36,7 +36,13 @@ class Mine(diffdyg.LinkPredictor):
         x = past.neighbors(src, time, 4).node  # the latest
         return SCALE * my_helper.total(x[:, 1:], kinds={"a", "b", "c"})
 '''
-HELPER = "import functools\nFACTOR = 1\n@functools.cache\ndef factor(): return FACTOR\ndef total(x, kinds): return factor() * x.sum(1)\n"
+HELPER = """
+import functools
+FACTOR = 1
+@functools.cache
+def factor(): return FACTOR
+def total(x, kinds): return factor() * x.sum(1)
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -95,7 +101,7 @@ def test_an_edit_to_the_project_starts_new_runs_of_the_models_that_it_reaches():
     assert before == [code_fingerprint(find_model(name)) for name in names]
     for file, old, new, reached in (
         ("utils/sampling/neighborhoods.py", "pool.amax(1", "pool.amin(1", ["DiffDyG"]),
-        ("models/losses.py", ") / 2", ") / 3", names[:3] + names[3:]),
+        ("models/losses.py", ") / 2", ") / 3", names),
     ):
         text = Path(file).read_text()
         assert old in text
@@ -216,3 +222,12 @@ def test_a_later_scorer_leaves_an_earlier_ones_draws_alone():
     before = first.pairs(test.src, test.dst, test.time)
     assert not torch.equal(setup.scorer(model, 1).pairs(test.src, test.dst, test.time), before)
     assert torch.equal(first.pairs(test.src, test.dst, test.time), before)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_using_a_model_leaves_its_fingerprint_as_it_was(name):
+    before, past = code_fingerprint(find_model(name)), make_graph(random_events())
+    model = small_model(name)
+    model.fit(past, 0)
+    model.train()(past, past.events.src, past.events.dst[:, None], past.events.time)
+    assert code_fingerprint(find_model(name)) == before

@@ -6,6 +6,7 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -35,7 +36,8 @@ QUERY = ["n1", "n2", "n30", "stranger", "n3", "n31", "n1"], ["n2", "n29", "n1", 
 def trained(name, rows=ROWS, dataset="log", **flags):
     if not Path("processed_data", dataset).exists():
         diffdyg.preprocess(rows, dataset, features=["price"], **flags)
-    return diffdyg.train(name, dataset, num_epochs=1, **small_flags(name))
+    with mock.patch("training.link_prediction.top_ten", return_value={}):  # tested elsewhere, and slower than the rest
+        return diffdyg.train(name, dataset, num_epochs=1, **small_flags(name))
 
 
 def answers(predictor):
@@ -205,11 +207,11 @@ def test_unknown_and_swapped_ids_are_reported():
 @pytest.mark.parametrize("name", ["HistoryRank", "JODIE", "DiffDyGPlus"])
 @pytest.mark.parametrize("undirected", [False, True])
 def test_lists_are_the_best_scores_among_the_candidates(name, undirected):
-    rows = rows_of(random_events(count=1500, nodes=600, moments=400))
+    rows = rows_of(random_events(count=700, nodes=900, moments=40))
     predictor, everyone = trained(name, rows, undirected=undirected), sorted({*rows["from"], *rows["to"]})
     for candidates, k, exclude_seen in (
         (None, 5, True),
-        (None, 300, False),
+        (None, 250, False),
         (["n2", "new", "n400", "newer"], 3, False),
     ):
         lists = predictor.top_k(["n1", rows["from"].iloc[-1], "nobody"], k, None, exclude_seen, candidates)

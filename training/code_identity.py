@@ -116,11 +116,17 @@ class _Walk:
         self._say(_code_words(code))
         names = tuple(sorted({name for part in _with_nested(code) for name in part.co_names}))
         cells = [cell.cell_contents for cell in function.__closure__ or ()]
-        named = [function.__globals__[name] for name in names if name in function.__globals__]
+        named = [function.__globals__[name] for name in names if _is_constant(name, function.__globals__)]
         for value in (function.__defaults__, function.__kwdefaults__, *cells, *named):
             self.add(value, names)
         for file in _imported_inside(code):
             self._say(_tree_words(ast.parse(Path(file).read_bytes())))
+
+
+def _is_constant(name: str, module: dict[str, Any]) -> bool:
+    """The project's own tables have names in capitals, and its caches do not. Of a user's we cannot tell."""
+    is_ours = module.get("__name__", "").removeprefix("diffdyg.").startswith(("models.layers.", "utils."))
+    return name in module and not (is_ours and name.islower() and isinstance(module[name], list | dict | set))
 
 
 def _wrapped(value: Any) -> Any:

@@ -7,7 +7,8 @@ from typing import Any
 
 from evaluate_models_utils.baselines import top_ten
 from evaluate_models_utils.link_evaluation import PARTS
-from models.base import LinkPredictor, Shortlister
+from evaluate_models_utils.wide_scoring import has_shortlist
+from models.base import LinkPredictor
 from training.checkpoints import (
     LAST_EPOCH,
     RECORD,
@@ -158,7 +159,7 @@ class LinkPrediction:
         negatives = self.results.under_negatives(scorer, files.seed, cases)
         result = setup.result(record, "link_prediction", negatives["random"])
         files.log(f"Test metrics: {result['test metrics']}", show=False)
-        if isinstance(model, Shortlister) or (training and training.stop_on == "mrr"):
+        if has_shortlist(scorer) or (training and training.stop_on == "mrr"):
             result["validation_mrr"] = quick_mrr(scorer, setup.data)
         timings = {"evaluation_seconds": time.perf_counter() - started}
         return result | {"negative_sample_strategy": "random", "timings": timings, "negatives": negatives}
