@@ -20,8 +20,9 @@ def main(argv: Sequence[str] | None = None) -> int:
 
     from commands.choices import check_flags, model_to_train, named_model, new_setup, saved_run
     from evaluate_models_utils.audit import Audit, with_no_zero_layers
+    from preprocessing.times import clock_of
     from training.runs import NotTrained
-    from training.stored_events import OtherData
+    from training.stored_events import OtherData, ids_of
     from utils.device.runtime import CPU
 
     seed = build(Seed, flags).seed or 0
@@ -37,5 +38,6 @@ def main(argv: Sequence[str] | None = None) -> int:
 
     audit = Audit(model, seed, recipe.protocol.same_time_visible)
     findings = audit.run(dataset)
-    print(f"{recipe.spec.name} ({kind}) on {dataset.name}. Does a score change with…\n{audit.report(findings)}")
+    print(f"{recipe.spec.name} ({kind}) on {dataset.name}. Does a score change with…")
+    print(audit.report(findings, ids_of(dataset).names, clock_of(dataset).show))
     return 1 if findings else 0

@@ -93,14 +93,16 @@ class Audit:
         # Scores that differ from call to call would fail every other check too, and say nothing about leaks.
         return [worst["repeat"]] if "repeat" in worst else [worst[check] for check in CHECKS if check in worst]
 
-    def report(self, findings: list[Finding]) -> str:
+    def report(self, findings: list[Finding], ids: list[str], show_time: Callable[[float], str]) -> str:
+        """`ids` are those of the nodes from 1 on."""
         found, lines = {finding.check: finding for finding in findings}, []
         for check, cause in CHECKS.items():
             if finding := found.get(check):
-                src, dst, time = finding.query
+                src, dst = (repr(ids[node - 1]) if node <= len(ids) else "unknown" for node in finding.query[:2])
+                time = show_time(finding.query[2])
                 verdict = "FAILS" if check == "unknown" else "LEAK "
                 lines.append(
-                    f"  {verdict} {cause}: the query (source {src}, destination {dst}, time {time:.15g}) went from "
+                    f"  {verdict} {cause}: the query (source {src}, destination {dst}, time {time}) went from "
                     f"{finding.before:.7g} to {finding.after:.7g} ({finding.change})"
                 )
             elif "repeat" not in found:

@@ -177,6 +177,6 @@ def check_finite(scores: Tensor, src: Tensor, dst: Tensor, time: Tensor) -> Tens
         source, destination, when = (column.expand_as(scores)[place] for column in (src, dst, time))
         raise DiffDyGError(
             f"The model scored the query (source {source}, destination {destination}, time {when:.15g}) as "
-            f"{scores[place].item()}. Scores must be finite numbers."
+            f"{scores[place].item()}. Scores must be finite. These are the model's own node numbers and time."
         )
     return scores

@@ -53,7 +53,7 @@ class NormalisesWithLaterFeatures(Honest):
 class ForgetsToReset(Stateful):
     def __init__(self, config, data):
         super().__init__(config, data)
-        self.seen = torch.zeros(data.num_nodes + 1)
+        self.seen = torch.zeros(2 * data.num_nodes)
 
     def observe(self, past, events):
         self.seen.index_add_(0, events.dst, torch.ones(len(events)))

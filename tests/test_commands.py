@@ -307,3 +307,22 @@ def test_help_lists_a_models_own_flags(capsys):
     printed = capsys.readouterr().out
     assert "--num2hop" in printed
     assert "--walk_length" not in printed
+
+
+def test_help_lists_only_what_a_command_uses_and_dyglibs_line_still_runs(capsys):
+    with pytest.raises(SystemExit):
+        run("evaluate_link_prediction", "--help")
+    assert "--learning_rate" not in capsys.readouterr().out
+    line = "--negative_sample_strategy random --load_best_configs --num_runs 1 --gpu 0 --batch_size 200 --patch_size 1"
+    assert run("evaluate_link_prediction", *line.split(), model_name="EdgeBank", dataset_name="made") == 0
+    assert "ignored: --batch_size, --patch_size" in capsys.readouterr().err
+
+
+def test_a_tgb_set_is_imported_when_training_first_names_it(capsys, monkeypatch):
+    def import_it(reading, importing):
+        return save_dataset(make_dataset(random_events(), name=importing.dataset_name)), "Imported."
+
+    monkeypatch.setattr("preprocessing.preprocess.preprocess", import_it)
+    for imports in (1, 0):
+        assert run("train_link_prediction", model_name="EdgeBank", dataset_name="tgbl-wiki") == 0
+        assert capsys.readouterr().err.count("Imported.") == imports

@@ -125,8 +125,19 @@ def test_the_models_page_lists_every_model_and_flag():
     for name in MODELS:
         (section,) = [text for text in sections if name.removesuffix("+DA") in text.splitlines()[0].split(", ")]
         assert name in page
+        section += (ROOT / "docs" / "history_rank.md").read_text() if name == "HistoryRank" else ""
         assert [
             flag
             for flag in settings_of(find_model(name).config_class)
             if not re.search(f"--(no_)?{flag}", section + shared)
         ] == []
+
+
+def test_links_between_pages_lead_somewhere():
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
+        for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            linked = page.parent / target if target else page
+            assert linked.exists(), (page.name, target)
+            headings = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE) if anchor else []
+            anchors = [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+            assert not anchor or anchor in anchors, (page.name, target, anchor)
