@@ -5,16 +5,16 @@ import re
 import unicodedata
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from preprocessing.numbers import MISSING, is_missing
+from preprocessing.numbers import is_missing
 from preprocessing.settings import Reading
-from preprocessing.table import ENOUGH_ROWS, Column, Table
+from preprocessing.table import ENOUGH_ROWS, Column, Table, matches
 from utils.errors import DiffDyGError
 from utils.files import FORMAT_VERSIONS, read_json, write_bytes
 
@@ -44,8 +44,13 @@ def id_key(name: str) -> str:
 
 def by_first_use(codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Codes [ends, events] renumbered from 0 in the order of their first use, and each new number's old code."""
-    numbers, old = pd.factorize(codes.T.reshape(-1))
-    return numbers.reshape(-1, len(codes)).T, old
+    flat = codes.T.reshape(-1)
+    first_use = np.full(flat.max() + 1, len(flat))
+    np.minimum.at(first_use, flat, np.arange(len(flat)))
+    old = first_use.argsort()[: np.count_nonzero(first_use < len(flat))]
+    numbers = np.empty_like(first_use)
+    numbers[old] = np.arange(len(old))
+    return numbers[codes], old
 
 
 def number_ids(columns: Sequence[Column], order: np.ndarray) -> tuple[np.ndarray, list[str]]:
@@ -54,28 +59,33 @@ def number_ids(columns: Sequence[Column], order: np.ndarray) -> tuple[np.ndarray
     codes = np.concatenate([chunk.indices for chunk in encoded.chunks]).reshape(len(columns), -1)
     numbers, used = by_first_use(codes[:, order])
     names = encoded.chunks[-1].dictionary.take(used).to_pylist()
-    same = np.asarray(pc.dictionary_encode(pa.array(map(id_key, names), pa.string())).indices, dtype=np.int64)
+    keys = pc.dictionary_encode(pa.array(map(id_key, names), pa.string()))
+    if len(keys.dictionary) == len(names):
+        return numbers, names
+    same = np.asarray(keys.indices, dtype=np.int64)
     return same[numbers], [names[first] for first in np.unique(same, return_index=True)[1]]
 
 
 def id_remarks(ids: "NodeIds", src: np.ndarray, dst: np.ndarray, reading: Reading) -> list[str]:
     """Remark on ids that may not be what they seem, and ask about those that would spoil the dataset."""
-    remarks, seen = {}, dict[str, str]()
-    for node, name in enumerate(ids.names, 1):
-        if (other := seen.setdefault(name.casefold(), name)) != name:
-            remarks["case"] = f"Letter case counts, so {other!r} and {name!r} are two nodes."
-        if name.lower() in MISSING and reading.null_ids is None:
-            count = int(((src == node) | (dst == node)).sum())
-            found = f"The id {name!r} is in {count:,} of {len(src):,} events"
-            if 3 * count > len(src) >= ENOUGH_ROWS:
-                raise DiffDyGError(f"{found}. Give --null_ids if it means that there is no id, or --null_ids false.")
-            remarks[name] = f"{found}, and is taken as a node (see --null_ids)."
-        if name[0] in "#%" and not reading.comment and name[1:2] == " " and ids.find(name[1:].strip(), False):
+    remarks, names = [], pa.chunked_array([ids.names])
+    if not pc.all(pc.equal(pc.utf8_lower(names), names)).as_py():
+        seen: dict[str, str] = {}
+        twins = ((seen[name.lower()], name) for name in ids.names if seen.setdefault(name.lower(), name) != name)
+        remarks += ["Letter case counts, so {!r} and {!r} are two nodes.".format(*pair) for pair in islice(twins, 1)]
+    for node in np.flatnonzero(is_missing(names)) + 1 if reading.null_ids is None else ():
+        count = int(((src == node) | (dst == node)).sum())
+        found = f"The id {ids.names[node - 1]!r} is in {count:,} of {len(src):,} events"
+        if 3 * count > len(src) >= ENOUGH_ROWS:
+            raise DiffDyGError(f"{found}. Give --null_ids if it means that there is no id, or --null_ids false.")
+        remarks.append(f"{found}, and is taken as a node (see --null_ids).")
+    for name in names.filter(matches(names, "^[#%] ")).to_pylist() if not reading.comment else ():
+        if ids.find(name[1:].strip(), False):
             raise DiffDyGError(
                 f"A row that starts with {name!r} could be a comment or an event. Give --comment {name[0]!r} to pass "
                 "over such rows, or --comment none."
             )
-    return list(remarks.values())
+    return remarks
 
 
 class NodeIds:

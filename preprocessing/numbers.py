@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from preprocessing.table import Column, Table, even_sample, matches
 from utils.errors import DiffDyGError
 
-MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "none", "-", "?", "\\n", "nat"]
+_MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "none", "-", "?", "\\n", "nat"]
 _SPELLED = r"^[-+]?([1-9]\d{0,2}((G\d\d)*G\d{3})+(P\d*)?|\d+P?\d*|P\d+)([eE][-+]?\d+)?$"
 _WITH_MARK = {".": _SPELLED.replace("P", r"\.").replace("G", ","), ",": _SPELLED.replace("P", ",").replace("G", r"\.")}
 _DECORATIONS = (
@@ -27,7 +27,7 @@ def is_text(column: Column) -> bool:
 
 def is_missing(column: Column) -> np.ndarray:
     if is_text(column):
-        return np.asarray(pc.or_(pc.is_null(column), pc.is_in(pc.utf8_lower(column), pa.array(MISSING))))
+        return np.asarray(pc.or_(pc.is_null(column), pc.is_in(pc.utf8_lower(column), pa.array(_MISSING))))
     return np.asarray(pc.is_null(column, nan_is_null=True))
 
 

@@ -4,6 +4,7 @@ import dataclasses
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import torch
 from matplotlib.dates import ConciseDateFormatter
 
@@ -21,13 +22,13 @@ from utils.errors import DiffDyGError
 from utils.plotting import COLOURS, panels, save_figure
 from utils.sampling.temporal_graph import TemporalGraph
 
-_SCORED_EVENTS = 100_000
+_LONG_TEST, _SCORED_OF_A_LONG_TEST = 100_000, 20_000
 
 
 def summarise(dataset: Dataset, val_ratio: float, test_ratio: float, folder: Path) -> str:
     """A table. The plot of activity is written into the folder."""
     events, clock = dataset.events, clock_of(dataset)
-    first_of_pair = np.unique(pair_key(events.src, events.dst).numpy(), return_index=True)[1]
+    first_of_pair = np.flatnonzero(~pd.Series(pair_key(events.src, events.dst).numpy()).duplicated())
     sources, destinations = (int(torch.bincount(end).count_nonzero()) for end in (events.src, events.dst))
     per_time = events.time.unique_consecutive(return_counts=True)[1]
     rows = [
@@ -61,7 +62,8 @@ def _split_rows(splits: Splits, dataset: Dataset) -> list[tuple[str, str]]:
         len(before) > len(splits.train)
     )
     # The bank takes in everything before the test at once, and a very long test is cut short.
-    scored = dataclasses.replace(splits, validation=splits.validation[-1:], test=splits.test[:_SCORED_EVENTS])
+    count = _SCORED_OF_A_LONG_TEST if len(splits.test) > _LONG_TEST else len(splits.test)
+    scored = dataclasses.replace(splits, validation=splits.validation[-1:], test=splits.test[:count])
     evaluation, case = LinkEvaluation(scored, same_time_visible=False), ("random", "test")
     model = EdgeBank(EdgeBankConfig(), DataShape(dataset.num_nodes, 0, 0))
     bank = Scorer(model, TemporalGraph.without_features(Events.empty()), Runtime(torch.device("cpu"), "float32"))
@@ -69,7 +71,7 @@ def _split_rows(splits: Splits, dataset: Dataset) -> list[tuple[str, str]]:
     edge_bank, oracle = evaluation.metrics(case, *evaluation.score(bank, [case])[case]), evaluation.oracle(case)
     sizes = f"{len(splits.train):,} training, {len(splits.validation):,} validation, {len(splits.test):,} test"
     real = oracle["real_negative_share"]
-    scope = f"the first {_SCORED_EVENTS:,} test events" if len(splits.test) > _SCORED_EVENTS else "the test events"
+    scope = f"the first {count:,} test events" if count < len(splits.test) else "the test events"
 
     def both(metrics: dict[str, float]) -> str:
         return f"AP {100 * metrics['average_precision']:.2f}, AUC {100 * metrics['roc_auc']:.2f}"

@@ -14,7 +14,7 @@ import zlib
 from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -22,12 +22,22 @@ import pyarrow.compute as pc
 
 from preprocessing.layout import COMMENT_MARK, DATE_THEN_CLOCK, Expected, Layout, find_layout
 from preprocessing.settings import Reading
-from preprocessing.table import Column, Source, Table, check_size, duckdb_connection, matches
+from preprocessing.table import Source, Table, check_size, duckdb_connection, matches
 from utils.errors import DiffDyGError
 
 _SAMPLE_LINES, _LONGEST_LINE, _BLOCK, _SPARE_FIELDS = 300, 2**24, 2**23, 4
 _OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _OPENERS[".zst"] = lambda path, _: pa.input_stream(path, "zstd")
+
+
+class _Lines(NamedTuple):
+    """Which of a file's lines are of which sort."""
+
+    idle: np.ndarray  # empty, a comment, or the header again
+    marked: np.ndarray  # it starts as comments do, and is one unless it has a row's fields
+    unpaired: np.ndarray  # a quote opens a field, and does not close it on this line
+    quoted: np.ndarray  # these two are looked for only near unpaired quotes
+    partial: np.ndarray  # it has more or fewer separators than a row
 
 
 @contextlib.contextmanager
@@ -71,13 +81,13 @@ def open_text(path: Path, reading: Reading, expected: Expected, origin: str = ""
     return Source(origin, layout.names, partial(_read, origin, path, reading, layout, decided), decided, first)
 
 
-def _blocks(path: Path, reading: Reading, columns: int, skipped: int = 0) -> Iterator[tuple[np.ndarray, pa.Array]]:
-    """Line numbers and lines, many at a time."""
+def _blocks(path: Path, reading: Reading, columns: int, skipped: int = 0) -> Iterator[tuple[pa.Array, pa.Array, str]]:
+    """Many lines at a time: their numbers, themselves, and their text in one piece."""
     with opened(path, reading.encoding) as file:
         count = sum(1 for _ in itertools.islice(file, skipped))
         while text := file.read(_BLOCK) + file.readline():
             lines = pc.split_pattern(pa.array([text.removesuffix("\n")]), "\n").flatten()
-            yield np.arange(count + 1, count + len(lines) + 1), lines
+            yield pa.array(np.arange(count + 1, count + len(lines) + 1)), lines, text
             count += len(lines)
             check_size(str(path), count - skipped, columns)
 
@@ -94,7 +104,7 @@ def _read_json(path: Path, reading: Reading, names: list[str], wanted: Sequence[
     query = "select number, case when json_valid(line) then json_extract_string(line, ?) end as cells from block"
     parts, total = [], 0
     with duckdb_connection() as database:
-        for numbers, lines in _blocks(path, reading, len(wanted)):
+        for numbers, lines, _ in _blocks(path, reading, len(wanted)):
             database.register("block", pa.table({"number": numbers, "line": lines}).filter(matches(lines, r"\S")))
             parts.append(pa.table(database.sql(query, params=[pointers])))
             total += len(lines)
@@ -105,61 +115,61 @@ def _read_json(path: Path, reading: Reading, names: list[str], wanted: Sequence[
     return table
 
 
-def _with_one_separator(lines: pa.Array, layout: Layout) -> pa.Array:
-    """DuckDB knows no runs of spaces, which become tabs, and allows one space before a quote."""
+def _evenly_spaced(lines: pa.Array, text: str, layout: Layout) -> pa.Array:
+    """DuckDB knows no runs of spaces, which become tabs, and allows only one space before a quote."""
     if layout.separator != " ":
-        padded = pc.any(pc.match_substring(lines, '  "')).as_py()
-        return pc.replace_substring_regex(lines, rf'(^|{re.escape(layout.separator)}) +"', r'\1"') if padded else lines
+        padding = rf'(^|{re.escape(layout.separator)}) +"'
+        return pc.replace_substring_regex(lines, padding, r'\1"') if '  "' in text else lines
     lines = pc.ascii_trim_whitespace(lines)
-    if matches(lines, '"').any():
+    if '"' in text:
         lines = pc.utf8_rtrim(pc.replace_substring_regex(lines, r'("[^"]*"\S*|\S+)\s*', "\\1\t"), "\t")
     else:
         lines = pc.binary_join(pc.ascii_split_whitespace(lines), "\t")
     return pc.replace_substring_regex(lines, DATE_THEN_CLOCK, r"\1 \2 \3") if layout.joins_clocks else lines
 
 
-def _numbered_copy(
-    path: Path, copy: Path, reading: Reading, layout: Layout, separator: str, columns: int
-) -> dict[str, np.ndarray]:
-    """Write the rows as UTF-8, each line after its number. Returns which lines are of which sort."""
-    mark, header = re.escape(separator), _with_one_separator(pa.array([layout.header]), layout)[0].as_py()
-    field = rf' *"([^"]|"")*" *|( *[^" {mark}][^{mark}]*)?| +'
-    comment = rf"{COMMENT_MARK}+( \D*$|$)" + (rf"|{COMMENT_MARK}+\t" if layout.separator == " " else "")
-    comment = {"": comment, "none": "^$"}.get(reading.comment, rf"^\s*{re.escape(reading.comment)}")
-    patterns = {
-        "idle": rf'^[\s"{mark}]*$|{comment}|^\x{{feff}}?{re.escape(header)}\s*$',
-        "marked": "^$" if reading.comment else COMMENT_MARK,
-        "quoted": '"',
-    }
-    sorts: dict[str, list[np.ndarray]] = {sort: [np.zeros(0, bool)] for sort in (*patterns, "unpaired", "whole")}
+def _numbered_copy(path: Path, copy: Path, reading: Reading, layout: Layout, columns: int) -> _Lines:
+    """Write the rows as UTF-8, each line after its number, so that none can go missing unnoticed."""
+    separator = layout.separator.replace(" ", "\t")
+    header = _evenly_spaced(pa.array([layout.header]), layout.header, layout)[0].as_py()
+    between, mark = re.escape(separator), "^$" if reading.comment else COMMENT_MARK
+    idle = [rf'^[\s"{between}]*$', rf"^\x{{feff}}?{re.escape(header)}\s*$", rf"{mark}+( \D*)?$"]
+    idle += [rf"{mark}+\t"] if layout.separator == " " else []
+    idle += [rf"^\s*{re.escape(reading.comment)}"] if reading.comment not in ("", "none") else []
+    field = rf' *"([^"]|"")*" *|( *[^" {between}][^{between}]*)?| +'
+    found = [np.zeros((len(_Lines._fields), 0), dtype=bool)]
     with copy.open("wb") as file:
-        for numbers, lines in _blocks(path, reading, columns, layout.skipped):
-            lines = _with_one_separator(lines, layout)
-            found = {sort: matches(lines, pattern) for sort, pattern in patterns.items()}
-            found["unpaired"] = found["quoted"]
-            if found["quoted"].any():
-                found["unpaired"] = found["quoted"] & ~matches(lines, rf"^({field})({mark}({field}))*$")
-            found["whole"] = np.asarray(pc.count_substring(lines, separator)) == len(layout.names) - 1
-            for sort, mask in found.items():
-                sorts[sort].append(mask)
-            numbered = pc.binary_join_element_wise(pa.array(numbers).cast(pa.string()), lines, separator)
+        for numbers, lines, text in _blocks(path, reading, columns, layout.skipped):
+            lines = _evenly_spaced(lines, text, layout)
+            found.append(np.zeros((len(_Lines._fields), len(lines)), dtype=bool))
+            block = _Lines(*found[-1])
+            block.idle[:] = matches(lines, "^(" + "|".join(pattern[1:] for pattern in idle) + ")")
+            if "#" in text or "%" in text or "//" in text:
+                block.marked[:] = matches(lines, mark)
+            if '"' in text:
+                block.unpaired[:] = ~matches(lines, rf"^({field})({between}({field}))*$")
+            if block.unpaired.any():
+                block.quoted[:] = matches(lines, '"')
+                block.partial[:] = np.asarray(pc.count_substring(lines, separator)) != len(layout.names) - 1
+            numbered = pc.binary_join_element_wise(numbers.cast(pa.string()), lines, separator)
             file.write(pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], numbered), "\n")[0].as_buffer())
             file.write(b"\n")
-    return {sort: np.concatenate(masks) for sort, masks in sorts.items()}
+    return _Lines(*np.concatenate(found, axis=1))
 
 
-def _parse(copy: Path, separator: str, quotes: bool, width: int, wanted: Sequence[int], needed: int) -> pa.Table:
+def _parse(copy: Path, layout: Layout, wanted: Sequence[int], quotes: bool, may_span_lines: bool) -> pa.Table:
     """Each row's line, its wanted cells, how many further lines it takes, and whether it has the right fields."""
-    fields = [f"c{k}" for k in range(width + _SPARE_FIELDS)]
-    whole = f"concat({', '.join(fields)})"
-    further = f"case when contains({whole}, chr(10)) then len(string_split({whole}, chr(10))) - 1 else 0 end"
-    fits = f"c{needed - 1} is not null and trim(concat({', '.join(fields[width:])})) = ''"
+    width = len(layout.names)
+    fields = [f"c{place}" for place in range(width + _SPARE_FIELDS)]
+    further = f"len(string_split(concat({', '.join(fields)}), chr(10))) - 1" if may_span_lines else "0"
+    # A row may lack unused fields at its end, unless spaces separate them and any one could be missing.
+    last = width - 1 if layout.separator == " " else max(wanted)
+    fits = f"c{last} is not null and trim(concat({', '.join(fields[width:])})) = ''"
     with duckdb_connection() as database:
-        # With one thread, since DuckDB pads short rows only then if a value spans lines.
         rows = database.read_csv(
             str(copy), columns={"line": "INTEGER"} | dict.fromkeys(fields, "VARCHAR"), header=False, auto_detect=False,
-            sep=separator, quotechar='"' * quotes, escapechar='"' * quotes, na_values="\0", null_padding=True,
-            ignore_errors=True, parallel=False, max_line_size=_LONGEST_LINE,
+            sep=layout.separator.replace(" ", "\t"), quotechar='"' * quotes, escapechar='"' * quotes, na_values="\0",
+            null_padding=True, ignore_errors=True, parallel=not may_span_lines, max_line_size=_LONGEST_LINE,
         )  # fmt: skip
         cells = ", ".join(fields[place] for place in wanted)
         return pa.table(rows.project(f"line, {cells}, ({further})::int as further, {fits} as fits"))
@@ -168,41 +178,39 @@ def _parse(copy: Path, separator: str, quotes: bool, width: int, wanted: Sequenc
 def _read(
     origin: str, path: Path, reading: Reading, layout: Layout, decided: dict[str, Any], wanted: Sequence[int]
 ) -> Table:
-    separator, width = layout.separator.replace(" ", "\t"), len(layout.names)
     with tempfile.TemporaryDirectory() as folder:
-        copy = Path(folder, "rows")
-        sorts = _numbered_copy(path, copy, reading, layout, separator, len(wanted))
-        # Where whole rows hold quotes that enclose nothing, quotes are text. Between commas, the rows prove too little.
-        stray = sorts["unpaired"] & sorts["whole"] & np.append(sorts["whole"][1:] | sorts["idle"][1:], True)
-        is_text = separator != "," and stray.any() and 2 * (sorts["quoted"] & ~stray).sum() < len(stray)
+        lines = _numbered_copy(path, Path(folder, "rows"), reading, layout, len(wanted))
+        # Where whole rows hold quotes that enclose nothing, quotes are text. Between commas, that proves too little.
+        stray = lines.unpaired & ~lines.partial & np.append(~lines.partial | lines.idle, True)[1:]
+        is_text = layout.separator != "," and stray.any() and 2 * (lines.quoted & ~stray).sum() < len(stray)
         decided["quotes"] = quotes = not is_text if reading.quotes is None else reading.quotes
-        # A row may lack unused fields at its end, unless spaces separate them and any one could be missing.
-        rows = _parse(copy, separator, quotes, width, wanted, width if layout.separator == " " else max(wanted) + 1)
+        rows = _parse(Path(folder, "rows"), layout, wanted, quotes, bool(quotes and lines.unpaired.any()))
 
     first_line = layout.skipped + 1
     starts, further = np.asarray(rows["line"]) - first_line, np.asarray(rows["further"])
     fits, continues = np.zeros((2, len(stray)), dtype=bool)
     fits[starts] = rows["fits"]
+    swallows = np.zeros(len(stray), dtype=bool)
     for start, count in zip(starts[further > 0], further[further > 0], strict=True):
         continues[start + 1 : start + count + 1] = True
-        fits[start] &= not sorts["whole"][start : start + max(count, 2) + 1].all()  # it has swallowed rows
-    kept = np.flatnonzero(~continues & ~sorts["idle"] & (fits | ~sorts["marked"]))
-    unclosed = np.flatnonzero(quotes & sorts["unpaired"] & ~fits & ~continues)
-    if len(unclosed := unclosed[~np.append(fits | sorts["idle"], True)[unclosed + 1]]):
+        swallows[start] = all(lines.idle[line] or not lines.partial[line] for line in range(start, start + count + 1))
+    misquoted = quotes & lines.unpaired & ~fits & ~continues
+    swallows |= misquoted & ~np.append(fits | lines.idle | misquoted, True)[1:]
+    if swallows.any():
         raise DiffDyGError(
-            f"{path}, line {unclosed[0] + first_line}: a quote is never closed, and takes in the next rows. "
+            f"{origin}, line {swallows.argmax() + first_line}: a quote is never closed, and takes in the next rows. "
             "Correct it, or give --quotes false if quotes are plain text."
         )
+    kept = np.flatnonzero(~continues & ~lines.idle & (fits | ~lines.marked))
     if not np.array_equal(kept, starts):
-        rows = rows.take(pc.index_in(pa.array(kept), pa.array(starts, pa.int64())))
-    columns = {place: _cleaned(rows[f"c{place}"], separator, bool(continues.any())) for place in wanted}
+        row_of_line = np.full(len(fits), -1)
+        row_of_line[starts] = np.arange(len(starts))
+        rows = rows.take(pa.array(row_of_line[kept], mask=row_of_line[kept] < 0))
+    columns = {place: pc.utf8_trim_whitespace(rows[f"c{place}"]) for place in wanted}
+    if continues.any():  # a value of several lines holds their numbers
+        numbers = rf"\n\d+(\t|{re.escape(layout.separator)})"
+        columns = {place: pc.replace_substring_regex(cells, numbers, "\n") for place, cells in columns.items()}
     table = Table(origin, columns, kept + first_line, "line", layout.skipped + len(fits) - len(kept))
-    table.reject((quotes & sorts["unpaired"] & ~fits)[kept], "a quote is out of place (see --quotes false)")
-    table.reject(~fits[kept], f"it does not have the table's {width} fields")
+    table.reject(misquoted[kept], "a quote is out of place (--quotes false takes quotes as plain text)")
+    table.reject(~fits[kept], f"it does not have the table's {len(layout.names)} fields")
     return table
-
-
-def _cleaned(cells: Column, separator: str, spans_lines: bool) -> Column:
-    if spans_lines:  # such a value holds the numbers of its lines
-        cells = pc.replace_substring_regex(cells, rf"\n\d+{re.escape(separator)}", "\n")
-    return pc.utf8_trim_whitespace(cells)
