@@ -15,7 +15,7 @@ from preprocessing.table import Column, Table, duckdb_connection, even_sample, m
 from utils.errors import DiffDyGError
 
 NO_DATE = np.iinfo(np.int64).min
-COMPACT = r"^(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(([01]\d|2[0-3])([0-5]\d){0,2})?$"
+COMPACT = r"^(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(([01]\d|2[0-3])([0-5]\d){0,2})?(\.0)?$"
 _ORDERS = {"day_first": "dmy", "month_first": "mdy", "year_first": "ymd"}
 _IMPLIED_ORDERS = {"year_first": "%y.%m.%d", "day_first": "%d.%m.%[yY]", "month_first": "%m.%d..?%[yY]"}
 _UNCLEAR = r"(^|\s)\d\d?[-/. ]+(\d\d?[-/. ,]+\d|[A-Za-z]+[-/. ]+\d\d($|\s))"  # 01/02/2024, or 24-Jan-05
@@ -26,8 +26,8 @@ _WORDS |= {name[:3]: code.lower() for name, code in _WORDS.items()} | {"sept": "
 # Other zones' abbreviations are not here, since several places share each.
 _LITERALS = {"t", "z", "utc", "gmt", "at", "of", "st", "nd", "rd", "th"}
 _CLOCK = re.compile(
-    r"(?P<hour>\d\d?(?=:\d\d(?!\d)| ?[AaPp][Mm]))(?P<minute>:\d\d)?(?P<second>:\d\d)?(?P<fraction>[.,]\d+)?"
-    r"(?P<half> ?[AaPp][Mm])?(?P<zone> ?(UTC|GMT)?[-+]\d\d(:?\d\d)?(?![-/\d]))?"
+    r"(?<!\d)(?P<hour>\d\d?(?=:\d\d(?!\d)| ?[AaPp][Mm]))(?P<minute>:\d\d)?(?P<second>:\d\d)?"
+    r"(?P<fraction>[.,]\d+)?(?P<half> ?[AaPp][Mm])?(?P<zone> ?(UTC|GMT)?[-+]\d\d(:?\d\d)?(?![-/\d]))?"
 )
 _database = cache(duckdb_connection)
 
@@ -53,7 +53,7 @@ def _parsed(text: Column, spelling: str) -> np.ndarray:
 
 def _format_of(value: str, order: str) -> str | None:
     """The strptime format of a value, with `order` for the numbers that could be the day, the month or the year."""
-    if compact := re.fullmatch(r"\d{8}([T _]?)(\d{2}|\d{4}|\d{6})?(Z?)", value):
+    if compact := re.fullmatch(r"\d{8}([T _]?)(\d{2}|\d{4}|\d{6})?(Z|\.0|)", value):
         return "%Y%m%d" + compact[1] + "%H%M%S"[: len(compact[2] or "")] + compact[3]
     codes = {"hour": "%H", "minute": ":%M", "second": ":%S", "half": "%p", "fraction": "%n", "zone": "%z"}
     clock = ""
@@ -122,6 +122,7 @@ def _settle_order(table: Table, text: Column, formats: Sequence[str]) -> str:
     for rows in (unclear[:: len(unclear) // 2000 + 1], unclear):  # all of them only if a sample leaves it open
         readings = {order: _read_in_order(text.take(rows), order, formats)[0] for order in _ORDERS}
         day, month, year = (moments != NO_DATE for moments in readings.values())
+        year &= not np.array_equal(readings["year_first"], readings["day_first"])  # four digits show the year
         if year.sum() > 2 * max(day.sum(), month.sum()):
             return "year_first"
         rivals = [order for order, only in (("day_first", day & ~month), ("month_first", month & ~day)) if only.any()]

@@ -1,5 +1,6 @@
 """From a table of events to a dataset's files."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -9,25 +10,21 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import torch
 
-from preprocessing import features as feature_columns
+from preprocessing.features import FeatureColumns, decimal_marks, read_labels
 from preprocessing.graph_kind import check_directed, describe_kind, is_reversed, stated_kind
-from preprocessing.ids import NodeIds, by_first_use, id_remarks, number_ids, read_ids
+from preprocessing.ids import NodeIds, by_first_use, encode_ids, id_remarks, number_ids, read_ids
 from preprocessing.layout import Expected
 from preprocessing.node_features import read_node_features
+from preprocessing.periods import own_split_times, read_parts, scaled_clock, stray_times
 from preprocessing.roles import ROLES, check_roles, find_roles, position, positions
 from preprocessing.settings import Importing, Reading
 from preprocessing.sources import open_source
-from preprocessing.table import Column, Source, Table, matches
+from preprocessing.table import Source, Table
 from preprocessing.times import Clock
 from utils.data.datasets import DESCRIPTION_FILE, write_dataset
 from utils.data.events import Events
-from utils.data.splits import split_times
 from utils.errors import DiffDyGError
 from utils.files import FORMAT_VERSIONS, write_json
-
-# Models see the training period as about this long, whatever its unit: as many seconds as in a typical benchmark.
-_TRAINING_SPAN = 2**23
-_PARTS = (r"0(\.0)?|train(ing)?", r"1(\.0)?|val|valid(ation)?|dev", r"2(\.0)?|test(ing)?")
 
 
 @dataclass
@@ -58,6 +55,20 @@ def join_time_columns(table: Table, places: list[int]) -> int:
     return places[0]
 
 
+@dataclass
+class _Rows:
+    """The good rows in the order of time. `order` has their places in the table, which `features` still holds."""
+
+    order: np.ndarray
+    codes: np.ndarray  # [2, events], into `texts`
+    texts: pa.Array
+    clock: Clock  # without its scale
+    time: np.ndarray
+    labels: np.ndarray
+    parts: np.ndarray | None
+    features: FeatureColumns
+
+
 def import_events(
     rows: Any, reading: Reading, importing: Importing, remarks: list[str], node_rows: Any = None
 ) -> Imported:
@@ -65,61 +76,64 @@ def import_events(
     named = [reading.source, reading.destination, *reading.time, importing.label, *importing.features]
     source = open_source(rows, reading, Expected(named))
     roles = find_roles(source, typed)
-    categorical = positions(source, importing.categorical, "categorical")
-    places = list(dict.fromkeys(positions(source, importing.features, "features") + categorical))
-    extras = {flag: position(source, name, flag) for flag in ("label", "split") if (name := getattr(importing, flag))}
     end_names = [source.name(roles[role][0]) for role in ROLES[:2]]
     kind = stated_kind(end_names, source.first_line, importing)
-    if kind == "undirected" and importing.label:
-        raise DiffDyGError("--label describes an event's source, which an undirected event lacks. Leave out one.")
-    table = source.read(sorted({*roles["source"], *roles["destination"], *roles["time"], *places, *extras.values()}))
+    found = _read_rows(source, roles, reading, importing, remarks)
 
-    time_place = join_time_columns(table, roles["time"])
-    marks = feature_columns.decimal_marks(table, [time_place, *places], reading.decimal, source.decimal)
-    ends = [read_ids(table, roles[role][0], role, bool(reading.null_ids)) for role in ROLES[:2]]
-    clock, times = Clock.learn(table, time_place, reading, importing.time_unit, marks[time_place])
-    guessed = {role: roles[role][0] for role in ROLES if not any(typed[role])}
-    check_roles(source, table, guessed, None if clock.unit or (clock.dates and table.good.any()) else times)
-    labels = feature_columns.read_labels(table, extras["label"]) if importing.label else np.zeros(len(times))
-    parts = _read_parts(table, extras["split"]) if importing.split else None
-    features = [feature_columns.feature_kind(table, p, source.name(p), marks[p], p in categorical) for p in places]
-    values = [feature_columns.read_values(table, p, feature) for p, feature in zip(places, features, strict=True)]
-    order = _good_rows(table, importing.skip_bad_rows)
-    order = order[times[order].argsort(kind="stable")]
-    remarks += _reading_remarks(source, table, roles, clock, marks)
-    del table
+    own_split = own_split_times(importing, found.clock, found.time, found.parts, remarks)
+    clock, training = scaled_clock(found.clock, found.time, own_split, importing)
+    remarks += stray_times(clock, found.time / clock.scale)
+    src, dst, ids = _nodes(found, found.time / clock.scale, kind, end_names, importing)
+    remarks += [describe_kind(kind, src, dst), *id_remarks(ids, src, dst, reading)]
+    events = Events(*map(torch.from_numpy, (src, dst, found.time, np.arange(1, len(src) + 1))))
 
-    clock = replace(clock, origin=times[order[0]].item())
-    elapsed = clock.elapsed(times[order])
-    own_split = _own_split(importing, clock, elapsed, None if parts is None else parts[order], remarks)
-    clock, training = _scaled(clock, elapsed, own_split, importing)
-    remarks += _stray_times(clock, elapsed / clock.scale)
-    src, dst, ids = _nodes(ends, order, elapsed / clock.scale, kind, end_names, importing)
-    del ends
-    remarks += id_remarks(ids, src, dst, reading)
-    remarks.append(describe_kind(kind, src, dst))
-    events = Events(*map(torch.from_numpy, (src, dst, elapsed, np.arange(1, len(order) + 1))))
-
-    features = [feature_columns.fit_feature(f, v, order[:training]) for f, v in zip(features, values, strict=True)]
-    remarks += feature_columns.feature_remarks(features, values, order)
+    edge_features = found.features.fit_and_encode(found.order[:training], found.order, remarks)
     node_features = np.zeros((len(ids), importing.node_feat_dim), dtype=np.float32)
     if node_rows is not None:
-        node_features = read_node_features(
-            node_rows, reading, ids, end_names, events[:training].nodes().numpy(), remarks
-        )
+        training_nodes = events[:training].nodes().numpy()
+        node_features = read_node_features(node_rows, reading, ids, end_names, training_nodes, remarks)
     description = {
         "columns": {role: [source.name(place) for place in roles[role]] for role in ROLES},
         "file": source.layout | {"names": source.names, "comment": reading.comment, "null_ids": reading.null_ids},
         "clock": asdict(clock),
-        "features": [asdict(feature) for feature in features],
+        "features": [asdict(feature) for feature in found.features.features],
+        "bipartite": kind == "bipartite",
         "undirected": kind == "undirected",
         "hold_out_nodes": False,
-        "split_times": own_split,
     }
-    if features or node_rows is not None:
-        description["scaled_until"] = float(elapsed[training - 1])
-    edge_features = feature_columns.encode_features(features, values, order)
-    return Imported(events, labels[order], edge_features, node_features, ids, description)
+    if own_split:
+        description["split_times"] = own_split
+    if found.features.features or node_rows is not None:
+        description["scaled_until"] = float(found.time[training - 1])
+    return Imported(events, found.labels, edge_features, node_features, ids, description)
+
+
+def _read_rows(
+    source: Source, roles: dict[str, list[int]], reading: Reading, importing: Importing, remarks: list[str]
+) -> _Rows:
+    categorical = positions(source, importing.categorical, "categorical")
+    features = {place: source.name(place) for place in positions(source, importing.features, "features") + categorical}
+    extras = {flag: position(source, name, flag) for flag in ("label", "split") if (name := getattr(importing, flag))}
+    table = source.read(sorted({*roles["source"], *roles["destination"], *roles["time"], *features, *extras.values()}))
+
+    time_place = join_time_columns(table, roles["time"])
+    marks = decimal_marks(table, [time_place, *features], reading.decimal, source.decimal)
+    ends = [read_ids(table, roles[role][0], role, bool(reading.null_ids)) for role in ROLES[:2]]
+    with ThreadPoolExecutor(1) as beside:  # the ids take as long as all the rest
+        encoding = beside.submit(encode_ids, *ends)
+        clock, times = Clock.learn(table, time_place, reading, importing.time_unit, marks[time_place])
+        guessed = {role: roles[role][0] for role in ROLES if not getattr(reading, role)}
+        check_roles(source, table, guessed, None if clock.unit or (clock.dates and table.good.any()) else times)
+        labels = read_labels(table, extras["label"]) if importing.label else np.zeros(len(times), dtype=np.int8)
+        parts = read_parts(table, extras["split"]) if importing.split else None
+        columns = FeatureColumns(table, features, marks, categorical)
+        order = _good_rows(table, importing.skip_bad_rows)
+        order = order[times[order].argsort(kind="stable")]
+        codes, texts = encoding.result()
+    remarks += _reading_remarks(source, table, roles, clock, marks)
+    clock = replace(clock, origin=times[order[0]].item())
+    time, parts = clock.elapsed(times[order]), None if parts is None else parts[order]
+    return _Rows(order, codes[:, order], texts, clock, time, labels[order], parts, columns)
 
 
 def _good_rows(table: Table, skip_bad_rows: bool) -> np.ndarray:
@@ -156,71 +170,17 @@ def _reading_remarks(
     ]
 
 
-def _read_parts(table: Table, place: int) -> np.ndarray:
-    """0 for training, 1 for validation and 2 for the test."""
-    found = np.stack([matches(table.columns[place].cast(pa.string()), f"(?i)^({part})$") for part in _PARTS])
-    table.reject(found.sum(0) == 0, "the split is not train, valid or test, nor 0, 1 or 2", place)
-    return found.argmax(0)
-
-
-def _own_split(
-    importing: Importing, clock: Clock, time: np.ndarray, parts: np.ndarray | None, remarks: list[str]
-) -> list[float] | None:
-    """The last times of training and of validation, if the user gives them."""
-    typed = {"--val_time": importing.val_time, "--test_time": importing.test_time}
-    if parts is None and not any(typed.values()):
-        return None
-    if any(typed.values()) and (parts is not None or not all(typed.values())):
-        raise DiffDyGError("Give both --val_time and --test_time, or --split, or none of them.")
-    if parts is None:
-        ends = [clock.time_of(value, flag) for flag, value in typed.items()]
-    else:
-        ends = [float(time[parts <= part].max(initial=-1)) for part in (0, 1)]
-        for part, end in enumerate(ends):
-            if (early := time[parts > part].min(initial=np.inf)) < end:
-                raise DiffDyGError(
-                    f"--split must follow time, but {('training', 'validation')[part]} lasts until "
-                    f"{clock.describe(end)}, and a later part starts at {clock.describe(early)}."
-                )
-        if moved := int((np.searchsorted(ends, time) != parts).sum()):
-            remarks.append(f"Events of one time stay together, so {moved:,} join the part before their own.")
-    if not 0 < (time <= ends[0]).sum() < (time <= ends[1]).sum() < len(time):
-        raise DiffDyGError(
-            f"{'--val_time and --test_time' if parts is None else '--split'} must leave events before, between and "
-            f"after the two times. The events run from {clock.describe(0)} to {clock.describe(time[-1])}."
-        )
-    return ends
-
-
-def _scaled(clock: Clock, time: np.ndarray, own_split: list[float] | None, importing: Importing) -> tuple[Clock, int]:
-    """The clock with its scale, and the number of training events."""
-    last = int((len(time) - 1) * max(1 - importing.val_ratio - importing.test_ratio, 0))
-    last = int(np.searchsorted(time, own_split[0], side="right")) - 1 if own_split else last
-    span = time[last] - time[last // 10] or time[last]  # without the first tenth, where placeholders such as 0 land
-    scale = float(span / _TRAINING_SPAN) or 1.0
-    if not own_split:  # as training will find it, whatever the rounding
-        end, _ = split_times(torch.from_numpy(time / scale), importing.val_ratio, importing.test_ratio)
-        last = int(np.searchsorted(time / scale, end, side="right")) - 1
-    return replace(clock, scale=scale), last + 1
-
-
-def _stray_times(clock: Clock, time: np.ndarray) -> list[str]:
-    low, high = time[len(time) // 10], time[-1 - len(time) // 10]
-    stray = time[np.abs(time - (low + high) / 2) > 10 * (high - low)]
-    if low == high or not len(stray):
-        return []
-    return [f"Check the times: {len(stray):,} of them, such as {clock.describe(stray[-1])}, lie far from the others."]
-
-
 def _nodes(
-    ends: list[Column], order: np.ndarray, time: np.ndarray, kind: str, end_names: list[str], importing: Importing
+    rows: _Rows, time: np.ndarray, kind: str, end_names: list[str], importing: Importing
 ) -> tuple[np.ndarray, np.ndarray, NodeIds]:
     if kind == "bipartite":
-        ((src,), sources), ((dst,), destinations) = (number_ids([end], order) for end in ends)
+        ((src,), sources), ((dst,), destinations) = (number_ids(end[None], rows.texts) for end in rows.codes)
         sides = [False] * len(sources) + [True] * len(destinations)
         return src + 1, dst + 1 + len(sources), NodeIds(sources + destinations, sides)
-    pairs, names = number_ids(ends, order)
+    pairs, names = number_ids(rows.codes, rows.texts)
     if kind == "undirected":
+        if importing.label:
+            raise DiffDyGError("--label describes an event's source, which an undirected event lacks. Leave out one.")
         pairs, first_used = by_first_use(np.where(is_reversed(names, pairs[0], pairs[1], time), pairs[::-1], pairs))
         names = [names[node] for node in first_used]
     elif not kind:

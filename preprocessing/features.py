@@ -94,8 +94,8 @@ def read_values(table: Table, position: int, feature: Feature) -> Values:
     return np.where(np.abs(values) < 1e30, values, np.nan)
 
 
-def feature_kind(table: Table, position: int, name: str, decimal: str, categorical: bool = False) -> Feature:
-    """A number, a vector or a category, not yet fitted. `decimal` serves where the column shows no mark itself."""
+def _kind(table: Table, position: int, name: str, decimal: str, categorical: bool) -> Feature:
+    """A number, a vector or a category, not yet fitted."""
     column = table.columns[position]
     if not categorical and looks_numeric(column):
         return Feature(name, decimal=decimal)
@@ -111,7 +111,7 @@ def feature_kind(table: Table, position: int, name: str, decimal: str, categoric
     return Feature(name, categories=[])
 
 
-def fit_feature(feature: Feature, values: Values, training_rows: np.ndarray) -> Feature:
+def _fitted(feature: Feature, values: Values, training_rows: np.ndarray) -> Feature:
     if isinstance(values, np.ndarray):
         means, deviations = [], []
         for column in values[training_rows].T:
@@ -145,21 +145,24 @@ def encode_features(features: Sequence[Feature], values: Sequence[Values], rows:
     return encoded
 
 
-def feature_remarks(features: Sequence[Feature], values: Sequence[Values], rows: np.ndarray) -> list[str]:
-    remarks = []
-    for feature, column in zip(features, values, strict=True):
-        if feature.categories is not None:
-            shown = ", ".join(map(repr, feature.categories[:6])) + ", …" * (len(feature.categories) > 6)
-            remarks.append(f"{feature.name!r} has {len(feature.categories):,} categories: {shown}.")
-        absent = np.isnan(column).any(1) if isinstance(column, np.ndarray) else np.asarray(pc.is_null(column))
-        if missing := int(np.count_nonzero(np.take(absent, rows))):
-            fate = (
-                "or no number in {:,} rows, which get the training mean"
-                if feature.categories is None
-                else "in {:,} rows"
-            )
-            remarks.append(f"{feature.name!r} is missing {fate.format(missing)}.")
-    return remarks
+class FeatureColumns:
+    """A table's feature columns, read and waiting to be fitted. `marks` has each place's decimal mark."""
+
+    def __init__(self, table: Table, names: dict[int, str], marks: dict[int, str], categorical: Sequence[int]) -> None:
+        self.features = [_kind(table, place, name, marks[place], place in categorical) for place, name in names.items()]
+        self._values = [read_values(table, *pair) for pair in zip(names, self.features, strict=True)]
+
+    def fit_and_encode(self, training_rows: np.ndarray, rows: np.ndarray, remarks: list[str]) -> np.ndarray:
+        for index, values in enumerate(self._values):
+            self.features[index] = feature = _fitted(self.features[index], values, training_rows)
+            if feature.categories is not None:
+                shown = ", ".join(map(repr, feature.categories[:6])) + ", …" * (len(feature.categories) > 6)
+                remarks.append(f"{feature.name!r} has {len(feature.categories):,} categories: {shown}.")
+            absent = np.isnan(values).any(1) if isinstance(values, np.ndarray) else pc.is_null(values)
+            if missing := np.count_nonzero(np.asarray(absent)[rows]):
+                fate = "number, and the training mean stands in" if feature.categories is None else "category"
+                remarks.append(f"In {missing:,} of {len(rows):,} rows {feature.name!r} has no {fate}.")
+        return encode_features(self.features, self._values, rows)
 
 
 def decimal_marks(table: Table, places: Sequence[int], typed: str, default: str) -> dict[int, str]:

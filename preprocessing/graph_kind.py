@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from preprocessing.ids import id_key
-from preprocessing.roles import means, words
+from preprocessing.roles import ROLES, means, plain_name, words
 from preprocessing.settings import Importing
 from preprocessing.table import ENOUGH_ROWS
 from utils.errors import DiffDyGError
@@ -17,17 +17,18 @@ from utils.hashing import mix, time_bits
 _KONECT = {"bip": "bipartite", "sym": "undirected", "asym": "directed"}
 
 
-def _kinds(name: str) -> set[str]:
-    """People are one kind, whatever they are called. Each sort of thing is its own."""
-    parts = [name] if means(name, "person", "thing") else words(name)
-    things = {"".join(words(part)).removesuffix("id") for part in parts if means(part, "thing")}
-    return things or {"person" for part in parts if means(part, "person")}
+def _kind(name: str) -> str:
+    """What a column's name says that it holds. People are one kind, and each sort of thing is its own."""
+    for part in (name, *reversed(words(name))):  # book_author names a person
+        if means(part, "person", "thing"):
+            return "person" if means(part, "person") else plain_name(part).removesuffix("id")
+    return ""
 
 
 def stated_kind(columns: Sequence[str], first_line: str, importing: Importing) -> str:
     """The kind that the flags, a KONECT header or the two columns' names state, or "" if none does."""
-    source, destination = map(_kinds, columns)
-    named_apart = importing.bipartite is None and source and destination and not source & destination
+    source, destination = map(_kind, columns)
+    named_apart = importing.bipartite is None and source and destination and source != destination
     if importing.undirected and (importing.bipartite or named_apart):
         raise DiffDyGError(
             f"--undirected is for one kind of node, and {columns[0]!r} and {columns[1]!r} are taken as two. "
@@ -62,8 +63,8 @@ def check_directed(src: np.ndarray, dst: np.ndarray, names: list[str], columns: 
         return
     both = f"{len(shared):,} of {len(names):,} ids, such as {names[shared[0]]!r}, are both a source and a destination"
     apart = f"Give --bipartite if {columns[0]!r} and {columns[1]!r} are different kinds of thing"
-    unknown = [name for name in columns if not _kinds(name) and not any(map(means, [name, *words(name)]))]
-    one_named = len(unknown) == 1 and any(map(_kinds, columns)) and all(names[node].isdecimal() for node in shared)
+    unknown = [name for name in columns if not _kind(name) and not any(means(w, *ROLES) for w in (name, *words(name)))]
+    one_named = len(unknown) == 1 and any(map(_kind, columns)) and all(names[node].isdecimal() for node in shared)
     is_rare = 20 * len(shared) <= min(sources, destinations)
     if not typed and (one_named or is_rare):
         raise DiffDyGError(f"{both}. {apart}, or --bipartite false if an id means one node in both.")

@@ -3,9 +3,7 @@
 import json
 import re
 import unicodedata
-from collections.abc import Sequence
 from functools import cached_property
-from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -53,12 +51,17 @@ def by_first_use(codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return numbers[codes], old
 
 
-def number_ids(columns: Sequence[Column], order: np.ndarray) -> tuple[np.ndarray, list[str]]:
-    """Numbers [columns, events] for the rows in the order of time, and each number's id as it was first spelled."""
-    encoded = pc.dictionary_encode(pa.chunked_array([chunk for column in columns for chunk in column.chunks]))
-    codes = np.concatenate([chunk.indices for chunk in encoded.chunks]).reshape(len(columns), -1)
-    numbers, used = by_first_use(codes[:, order])
-    names = encoded.chunks[-1].dictionary.take(used).to_pylist()
+def encode_ids(*columns: Column) -> tuple[np.ndarray, pa.Array]:
+    """Codes [columns, rows], and each code's text."""
+    chunks = [chunk for column in columns for chunk in column.chunks]
+    encoded = pc.dictionary_encode(pa.chunked_array(chunks, pa.string())).combine_chunks()
+    return np.asarray(encoded.indices).reshape(len(columns), len(columns[0])), encoded.dictionary
+
+
+def number_ids(codes: np.ndarray, texts: pa.Array) -> tuple[np.ndarray, list[str]]:
+    """Node numbers from 0 for codes in the order of time, and each node's id as it was first spelled."""
+    numbers, used = by_first_use(codes)
+    names = texts.take(used).to_pylist()
     keys = pc.dictionary_encode(pa.array(map(id_key, names), pa.string()))
     if len(keys.dictionary) == len(names):
         return numbers, names
@@ -69,10 +72,11 @@ def number_ids(columns: Sequence[Column], order: np.ndarray) -> tuple[np.ndarray
 def id_remarks(ids: "NodeIds", src: np.ndarray, dst: np.ndarray, reading: Reading) -> list[str]:
     """Remark on ids that may not be what they seem, and ask about those that would spoil the dataset."""
     remarks, names = [], pa.chunked_array([ids.names])
-    if not pc.all(pc.equal(pc.utf8_lower(names), names)).as_py():
-        seen: dict[str, str] = {}
-        twins = ((seen[name.lower()], name) for name in ids.names if seen.setdefault(name.lower(), name) != name)
-        remarks += ["Letter case counts, so {!r} and {!r} are two nodes.".format(*pair) for pair in islice(twins, 1)]
+    seen: dict[str, str] = {}
+    for name in ids.names if matches(names, r"[A-Z]|[^\x00-\x7f]").any() else ():
+        if (twin := seen.setdefault(unicodedata.normalize("NFKC", name).lower(), name)) != name:
+            remarks.append(f"Ids are taken exactly as they are written, so {twin!r} and {name!r} are two nodes.")
+            break
     for node in np.flatnonzero(is_missing(names)) + 1 if reading.null_ids is None else ():
         count = int(((src == node) | (dst == node)).sum())
         found = f"The id {ids.names[node - 1]!r} is in {count:,} of {len(src):,} events"

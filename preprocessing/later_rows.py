@@ -20,12 +20,13 @@ from preprocessing.numbers import looks_numeric
 from preprocessing.roles import ROLES, find_roles, means, plain_name, position, words
 from preprocessing.settings import Reading
 from preprocessing.sources import as_column, is_temporal_data, open_source
-from preprocessing.table import Source, Table, even_sample, matches
+from preprocessing.table import Column, Source, Table, even_sample, matches
 from preprocessing.times import clock_of
 from utils.data.datasets import Dataset
 from utils.errors import DiffDyGError
 
 _TIME_WORDS = {"time", "date", "timestamp", "datetime", "ts", "at", "when", "day", "asof"}
+_DATE_LIKE = r"^\d+[-/.]\w+[-/.]\d+|\d:\d\d|[A-Za-z]{3}.* \d{4}$|^[12]\d{7,18}(\.\d+)?$"
 _NEVER_TIMES = {"", "score", "rank", "label"}
 
 
@@ -98,9 +99,14 @@ class LaterRows:
     def queries(self, rows: Any, reading: Reading) -> Queries:
         source, roles = self._open(rows, reading, ROLES, optional="time")
         used = [place for places in roles.values() for place in places]
-        table = source.read(used if roles["time"] else range(len(source.names)))
-        if not roles["time"]:
-            self._check_no_time(source, table, [place for place in table.columns if place not in used])
+        others = [] if reading.time else [place for place in range(len(source.names)) if place not in used]
+        table = source.read(used if roles["time"] else used + others)
+        for place in others:  # a query that lost its time would be answered from its own future
+            if self._may_be_time(source, place, table.columns.get(place)):
+                raise DiffDyGError(
+                    f"The column {source.name(place)!r} of {source.origin} may hold the time of each query. Name the "
+                    "time's column with --time, or remove this one."
+                )
         sources, destinations = (self._ids(table, roles, role, reading) for role in ROLES[:2])
         time = self._times(table, roles["time"], reading) if roles["time"] else None
         table.check()
@@ -149,42 +155,39 @@ class LaterRows:
             source = open_source(rows, replace(reading, quotes=False), expected)
         if not any(source.names):
             source = replace(source, names=self._names_for(source))
-        present = {plain_name(source.name(place)) for place in range(len(source.names))}
+        present = {plain_name(name) for name in source.names}
+        as_imported = any(source.names) and source.names == self._file.get("names")
         for role, names in self._columns.items():
             is_free = role in typed and not typed[role] and not any(names == others for others in typed.values())
-            if is_free and any(source.names) and present >= set(map(plain_name, names)):
+            if is_free and (as_imported or present >= set(map(plain_name, names))):
                 typed[role] = names
         return source, find_roles(source, typed, optional)
 
     def _names_for(self, source: Source) -> list[str]:
         """Rows without a header are laid out as the imported file was, or are source, destination, time, features."""
         width, imported = len(source.names), self._file.get("names", [])
-        used = [name for names in self._columns.values() for name in names]
-        is_short_list = width <= len(ROLES) and not source.layout and any(imported)
-        if width == len(imported) and not is_short_list:
+        roles = [name for names in self._columns.values() for name in names]
+        in_order = roles + [feature.name for feature in self._features]
+        is_list = not source.layout and any(imported) and width in (len(ROLES), len(in_order))
+        if width == len(imported) and not is_list:
             return [name or str(place) for place, name in enumerate(imported)]
-        if used and not imported and all(name.isdecimal() and int(name) < width for name in used):
+        # The first format kept only the places of a file without a header.
+        if roles and not imported and all(name.isdecimal() and int(name) < width for name in roles):
             return [str(place) for place in range(width)]
-        used += [feature.name for feature in self._features]
-        return used if len(used) == width else source.names
+        return in_order if width == len(in_order) else source.names
 
-    def _check_no_time(self, source: Source, table: Table, others: list[int]) -> None:
-        """A query that lost its time would be answered from its own future."""
-        harmless = _NEVER_TIMES | {plain_name(name) for name in self._file.get("names", [])}
-        harmless |= {plain_name(feature.name) for feature in self._features}
-        for place in others:
-            name, sample = source.names[place], even_sample(table.columns[place], 50)
-            text = sample.cast(pa.string())
-            has_dates = matches(text, r"^\d+[-/.]\w+[-/.]\d+|\d:\d\d|[A-Za-z]{3}.* \d{4}$|^[12]\d{7,18}(\.\d+)?$").any()
-            has_numbers = (
-                not (self.clock.dates or self.clock.unix) and looks_numeric(sample) and matches(text, r"\d").any()
-            )
-            is_unknown = plain_name(name) not in harmless or not any(source.names)
-            if has_dates or (has_numbers and is_unknown) or _TIME_WORDS & set(words(name)) or means(name, "time"):
-                raise DiffDyGError(
-                    f"The column {source.name(place)!r} of {source.origin} may be each query's time. If it is, give "
-                    f"--time {source.name(place)!r}; if not, remove it."
-                )
+    def _may_be_time(self, source: Source, place: int, column: Column | None) -> bool:
+        """By its name and, where the rows have no other time, by the values in `column`."""
+        name = source.names[place]
+        imported = [*self._file.get("names", []), *(feature.name for feature in self._features)]
+        is_new = plain_name(name) not in _NEVER_TIMES | set(map(plain_name, imported)) or not any(source.names)
+        has_time_name = means(name, "time") or bool(_TIME_WORDS & set(words(name)))
+        if column is None:
+            return has_time_name and is_new
+        sample = even_sample(column, 50).cast(pa.string())
+        counts_plainly = not (self.clock.dates or self.clock.unix)
+        has_numbers = looks_numeric(sample) and matches(sample, r"\d").any()
+        return bool(has_time_name or matches(sample, _DATE_LIKE).any() or (is_new and counts_plainly and has_numbers))
 
     def _ids(self, table: Table, roles: dict[str, list[int]], role: str, reading: Reading) -> list[str]:
         null_ids = self._file.get("null_ids") if reading.null_ids is None else reading.null_ids

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from preprocessing.roles import means, plain_name
+from preprocessing.roles import ROLES, means, plain_name
 from preprocessing.settings import Reading
 from utils.errors import DiffDyGError
 
@@ -26,10 +26,15 @@ class Expected(NamedTuple):
     only_ids: bool = False  # if so, a first line without numbers is no sign of a header
     separator: str = ""  # tried first
 
+    def names_in(self, cells: Sequence[str]) -> int:
+        known = {plain_name(name) for name in self.names if name and not name.isdecimal()}
+        return sum(plain_name(cell) in known or means(cell, *ROLES, "node") for cell in cells)
+
 
 class Layout(NamedTuple):
     separator: str  # a space stands for any run of spaces and tabs
     joins_clocks: bool  # whether a date and the clock after it are one field, though spaces separate fields
+    encloses: bool  # whether most rows have a field in quotes
     names: list[str]
     header: str
     skipped: int  # lines above the first row
@@ -67,6 +72,7 @@ def find_layout(origin: str, sample: dict[int, str], reading: Reading, expected:
     joins = not body or not {"date", "time"} <= set(body[0].lower().split())
     joins &= any(re.search(DATE_THEN_CLOCK, text[:1000]) for text in body)
     separator, width = _separator(origin, body, joins, _SPELLED.get(reading.separator, reading.separator), expected)
+    encloses = 2 * sum(any(re.fullmatch('".*"', cell) for cell in text.split(separator)) for text in body) > len(body)
     lines = []
     for number, text in sample.items():
         cells = _cells(text, separator, joins)
@@ -79,7 +85,7 @@ def find_layout(origin: str, sample: dict[int, str], reading: Reading, expected:
     header = None if reading.header is False or not rows else _header(origin, lines, rows, width, reading, expected)
     if header is None:
         # Only lines that cannot be a damaged event count as a title.
-        return Layout(separator, joins, [""] * width, "", rows[0].number - 1 if rows else 0)
+        return Layout(separator, joins, encloses, [""] * width, "", rows[0].number - 1 if rows else 0)
     below = [line.cells for line in rows if line.number > header.number]
     # R leaves out the name of its first column, which counts the rows. DyGLib's raw files leave out the last names.
     counts_rows = len(below) > 2 and [cells[0] for cells in below] == [str(k + 1) for k in range(len(below))]
@@ -87,11 +93,11 @@ def find_layout(origin: str, sample: dict[int, str], reading: Reading, expected:
     while width > len(names) and not any(any(cells[width - 1 :]) for cells in below):
         width -= 1  # a separator that ends each row opens no column
     names = [""] * width if _counts_columns(header) else names + [""] * (width - len(names))
-    return Layout(separator, joins, names, header.text, header.number)
+    return Layout(separator, joins, encloses, names, header.text, header.number)
 
 
 def _separator(origin: str, body: list[str], joins: bool, typed: str, expected: Expected) -> tuple[str, int]:
-    """The one that gives the most rows the same number of fields, and that number."""
+    """The one that gives the most rows, and best of all a header, the same number of fields; and that number."""
     usual = _SEPARATORS if expected.fewest_columns > 1 else _SEPARATORS[:-1]  # a lone id may hold spaces
     best = (0.0, typed or "\t", 1)
     for separator in [typed] if typed else filter(None, [expected.separator, *usual]):
@@ -100,6 +106,7 @@ def _separator(origin: str, body: list[str], joins: bool, typed: str, expected: 
         widths = Counter(len(row) for row in rows[::-1] if len(row) >= max(expected.fewest_columns, 2) and any(row))
         for width, count in widths.most_common(1):
             weight = 0.5 if separator == " " else 1  # spaces also occur inside values, so they have to win clearly
+            weight *= 3 if any(len(row) == width and expected.names_in(row) > 1 for row in rows[:30]) else 1
             if count * weight > best[0] and (expected.fewest_columns > 1 or 2 * count > len(body)):
                 best = count * weight, separator, width
     if not body:
@@ -120,20 +127,17 @@ def _counts_columns(line: _Line) -> bool:
 def _header(
     origin: str, lines: list[_Line], rows: list[_Line], width: int, reading: Reading, expected: Expected
 ) -> _Line | None:
-    typed = {plain_name(name) for name in expected.names if name and not name.isdecimal()}
-
-    def known_names(line: _Line) -> int:
-        return sum(plain_name(name) in typed or means(name) for name in line.cells)
-
     data = [line for line in rows if line.has_value and len(line.cells) >= width - 1 and not expected.only_ids]
     full = [line for line in data if all(line.cells) and len(line.cells) == width]
     # A title may hold a date and look like data, so a row of names wins further down too, but not below three events.
     for line in lines[: lines.index(full[2]) if len(full) > 2 else 30]:
-        is_names = known_names(line) >= (3 if line.has_value else 2) and not (line.has_value and line in data[1:])
+        is_names = expected.names_in(line.cells) >= (3 if line.has_value else 2) and not (
+            line.has_value and line in data[1:]
+        )
         if line.text.startswith("#fields\t") or (is_names and (len(line.cells) == width or not line.comment)):
             return line
     above = [line for line in rows if len(line.cells) == width and (not data or line.number < data[0].number)]
-    if above and (data or known_names(above[0])):
+    if above and (data or expected.names_in(above[0].cells)):
         return above[-1] if data else above[0]
     if reading.header is None and _counts_columns(rows[0]):
         if not all(re.fullmatch(r"\d{1,8}", cell) for line in rows[1:] for cell in line.cells):

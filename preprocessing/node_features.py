@@ -4,14 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from preprocessing.features import (
-    decimal_marks,
-    encode_features,
-    feature_kind,
-    feature_remarks,
-    fit_feature,
-    read_values,
-)
+from preprocessing.features import FeatureColumns, decimal_marks
 from preprocessing.ids import NodeIds, read_ids
 from preprocessing.layout import Expected
 from preprocessing.roles import means, plain_name
@@ -25,9 +18,9 @@ def read_node_features(
 ) -> np.ndarray:
     """`ends` names the events' id columns. Nodes that no event has are added to `ids`, to be scored later."""
     source = open_source(rows, Reading(encoding=reading.encoding), Expected(ends, fewest_columns=2))
-    names, sides = [plain_name(name) for name in source.names], [plain_name(name) for name in ends]
-    keys = [place for place, name in enumerate(names) if name in sides or means(name, "node")]
-    key = keys[0] if keys and not means(names[0], "person", "thing") else 0
+    names, sides = ([plain_name(name).removesuffix("id") for name in group] for group in (source.names, ends))
+    keys = [place for place, name in enumerate(names) if name in sides or means(source.names[place], "node")]
+    key = keys[0] if keys and not means(source.names[0], "person", "thing") else 0
     side = names.index("side") if ids.bipartite and "side" in names else None
     table = source.read(range(len(names)))
     listed = read_ids(table, key, "node's id").to_pylist()
@@ -55,16 +48,14 @@ def read_node_features(
     is_first = np.isin(np.arange(len(nodes)), np.unique(nodes, return_index=True)[1])
     table.reject(~is_first & (nodes > 0), "the node is listed twice", key)
 
-    places = [place for place in range(len(names)) if place not in (key, side)]
-    marks = decimal_marks(table, places, reading.decimal, source.decimal)
-    features = [feature_kind(table, place, source.name(place), marks[place]) for place in places]
-    values = [read_values(table, place, feature) for place, feature in zip(places, features, strict=True)]
+    others = {place: source.name(place) for place in range(len(names)) if place not in (key, side)}
+    columns = FeatureColumns(table, others, decimal_marks(table, list(others), reading.decimal, source.decimal), ())
     table.check()
-    training_rows, every_row = np.flatnonzero(np.isin(nodes, training_nodes)), np.arange(len(nodes))
-    features = [fit_feature(feature, column, training_rows) for feature, column in zip(features, values, strict=True)]
-    encoded = np.zeros((len(ids) + 1, sum(feature.width for feature in features)), dtype=np.float32)
-    encoded[nodes] = encode_features(features, values, every_row)
-    remarks += feature_remarks(features, values, every_row)
+    listed_features = columns.fit_and_encode(
+        np.flatnonzero(np.isin(nodes, training_nodes)), np.arange(len(nodes)), remarks
+    )
+    encoded = np.zeros((len(ids) + 1, listed_features.shape[1]), dtype=np.float32)
+    encoded[nodes] = listed_features
     remarks.append(f"{(nodes > 0).sum():,} of {len(ids):,} nodes have features; the others get zeros.")
     if unplaced := int((nodes == 0).sum()):
         remarks.append(f"Left out {unplaced:,} rows of node features whose ids have no events and no side.")

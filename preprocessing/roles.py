@@ -14,12 +14,12 @@ ROLES = ("source", "destination", "time")
 # Names are compared without case, punctuation or a trailing "id".
 _NAMES = {
     "source": "source src from u user sender actor customer head node1 fromnode sourcenode srcnode origin",
-    "destination": "destination dst dest to target tgt i v item recipient receiver product tail node2 tonode "
-    "targetnode destinationnode dstnode",
+    "destination": "destination dst dest to target tgt i v item recipient receiver product movie tail node2 "
+    "tonode targetnode destinationnode dstnode",
     "time": "time ts t timestamp date datetime when createdat eventtime unixtime unixts querytime",
     "node": "node id name",
     "person": "user uid customer cust client buyer shopper visitor member reviewer reader listener viewer student "
-    "patient author actor household session editor player person employee friend follower followee contact",
+    "patient author actor household session editor player person employee owner friend follower followee contact",
     "thing": "item iid product prod sku asin article movie film book isbn song track artist album video game app "
     "business venue poi hotel restaurant store shop merchant course page url ad tag repo subreddit stockcode",
 }
@@ -34,7 +34,7 @@ def plain_name(name: str) -> str:
 
 def means(name: str, *meanings: str) -> bool:
     spellings = {plain_name(name), plain_name(name).removesuffix("id")}
-    return any(spellings & _KNOWN[meaning] for meaning in meanings or _KNOWN)
+    return any(spellings & _KNOWN[meaning] for meaning in meanings)
 
 
 def words(name: str) -> list[str]:
@@ -96,7 +96,7 @@ def _candidates(source: Source, role: str) -> list[int]:
         return [place for place in range(len(names)) if place == ROLES.index(role)]
     obvious = [place for place, name in enumerate(names) if means(name, role)]
     vague = [place for place, name in enumerate(names) if plain_name(name) in _VAGUE]
-    if role == "time" or (obvious and (obvious != vague or len(vague) > 1)):
+    if role == "time" or len(vague) != 1 or obvious != vague:
         return obvious
     kind = "person" if role == "source" else "thing"
     return sorted({*obvious, *(place for place, name in enumerate(names) if means(name, kind))})

@@ -111,7 +111,7 @@ def _open_file(path: Path, reading: Reading, expected: Expected) -> Source:
         except (pa.ArrowException, OSError) as error:
             raise DiffDyGError(f"{path} is not a readable {_TYPED_FORMATS[suffix]} file: {error}") from error
         return _from_columns(str(path), names, count, lambda place: file.to_table([names[place]]).column(0))
-    if suffix == ".json":
+    if {".json", ".jsonl"} & {ending.lower() for ending in path.suffixes}:
         with opened(path, reading.encoding) as text:
             content = text.read() if text.read(1) == "[" else ""
         if content:
@@ -129,7 +129,8 @@ def _open_workbook(path: Path, reading: Reading, expected: Expected) -> Source:
         sheets = pd.read_excel(path, sheet_name=None, header=None, dtype=object, na_filter=False, engine="openpyxl")
     except (ValueError, KeyError, OSError, zipfile.BadZipFile) as error:
         raise DiffDyGError(f"{path} is not a readable workbook: {error}.") from error
-    chosen = [name for name, sheet in sheets.items() if (name == reading.sheet if reading.sheet else len(sheet))]
+    tables = [name for name, sheet in sheets.items() if sheet.shape[1] >= expected.fewest_columns]
+    chosen = [name for name in sheets if name == reading.sheet] if reading.sheet else tables
     if len(chosen) != 1:
         raise DiffDyGError(f"Say with --sheet which sheet of {path} to read: {', '.join(map(repr, sheets))}.")
     folder = tempfile.TemporaryDirectory()  # it lasts as long as the source does

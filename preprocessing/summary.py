@@ -32,10 +32,7 @@ def summarise(dataset: Dataset, val_ratio: float, test_ratio: float, folder: Pat
     sources, destinations = (int(torch.bincount(end).count_nonzero()) for end in (events.src, events.dst))
     per_time = events.time.unique_consecutive(return_counts=True)[1]
     rows = [
-        (
-            "nodes",
-            f"{len(events.nodes()):,} ({sources:,} sources, {destinations:,} destinations)",
-        ),
+        ("nodes", f"{len(events.nodes()):,} ({sources:,} sources, {destinations:,} destinations)"),
         ("events", f"{len(events):,}"),
         ("span", f"{clock.describe(float(events.time[0]))} to {clock.describe(float(events.time[-1]))}"),
         ("ties", f"{int(per_time[per_time > 1].sum()) / len(events):.1%} of events share their time with another"),
@@ -61,13 +58,18 @@ def _split_rows(splits: Splits, dataset: Dataset) -> list[tuple[str, str]]:
     held_out = f"; {len(before) - len(splits.train):,} more are held out with a tenth of the nodes" * (
         len(before) > len(splits.train)
     )
-    # The bank takes in everything before the test at once, and a very long test is cut short.
     count = _SCORED_OF_A_LONG_TEST if len(splits.test) > _LONG_TEST else len(splits.test)
-    scored = dataclasses.replace(splits, validation=splits.validation[-1:], test=splits.test[:count])
+    test, earlier = splits.test[:count], Events.join(splits.train, splits.validation[:-1])
+    scored = dataclasses.replace(splits, validation=splits.validation[-1:], test=test)
+    if count < len(splits.test):
+        scored = dataclasses.replace(scored, everything=_with_every_node(test, dataset))
     evaluation, case = LinkEvaluation(scored, same_time_visible=False), ("random", "test")
     model = EdgeBank(EdgeBankConfig(), DataShape(dataset.num_nodes, 0, 0))
-    bank = Scorer(model, TemporalGraph.without_features(Events.empty()), Runtime(torch.device("cpu"), "float32"))
-    bank.observe(Events.join(splits.train, splits.validation[:-1]))
+    nothing, runtime = TemporalGraph.without_features(Events.empty()), Runtime(torch.device("cpu"), "float32")
+    bank = Scorer(model, nothing, runtime, undirected=dataset.undirected)
+    # The bank takes in everything before the test at once, less the pairs that it is never asked about.
+    is_asked = torch.bincount(test.src, minlength=dataset.num_nodes + 1) > 0
+    bank.observe(earlier[is_asked[earlier.src] | (is_asked[earlier.dst] & dataset.undirected)])
     edge_bank, oracle = evaluation.metrics(case, *evaluation.score(bank, [case])[case]), evaluation.oracle(case)
     sizes = f"{len(splits.train):,} training, {len(splits.validation):,} validation, {len(splits.test):,} test"
     real = oracle["real_negative_share"]
@@ -80,11 +82,17 @@ def _split_rows(splits: Splits, dataset: Dataset) -> list[tuple[str, str]]:
         ("split", f"{sizes}{held_out}"),
         ("new nodes", f"{new:,} first appear after the training period"),
         ("EdgeBank", f"{both(edge_bank)} on {scope}: what remembering pairs achieves"),
-        (
-            "oracle",
-            f"{both(oracle['oracle'])}; {real:.2%} of the random negatives are real events",
-        ),
+        ("oracle", f"{both(oracle['oracle'])}; {real:.2%} of the random negatives are real events"),
     ]
+
+
+def _with_every_node(test: Events, dataset: Dataset) -> Events:
+    """The test, and an event of each source and destination: all that random negatives are drawn from."""
+    events, edges = dataset.events, [test.edge.numpy()]
+    for end in (events.src, events.dst):
+        edges.append(np.zeros(dataset.num_nodes + 1, dtype=np.int64))
+        edges[-1][end.numpy()] = events.edge.numpy()
+    return events[torch.from_numpy(np.setdiff1d(np.concatenate(edges), 0) - 1)]
 
 
 def _plot_activity(events: Events, first_of_pair: np.ndarray, splits: Splits | None, clock: Clock, stem: Path) -> None:
@@ -92,15 +100,13 @@ def _plot_activity(events: Events, first_of_pair: np.ndarray, splits: Splits | N
         return clock.as_dates(times) if dated else times * clock.scale + clock.origin
 
     time, dated = events.time.numpy(), clock.dates or clock.unix
-    edges = np.histogram_bin_edges(time, bins=min(100, len(np.unique(time))))
+    edges = np.histogram_bin_edges(time, bins=min(100, int(np.count_nonzero(np.diff(time))) + 1))
     figure, (plot,) = panels(1, width=8, height=3.2)
     for times, label, colour in ((time, "repeated pairs", COLOURS[0]), (time[first_of_pair], "new pairs", COLOURS[4])):
         plot.stairs(np.histogram(times, edges)[0], shown(edges), fill=True, label=label, color=colour)
-    for part, line in ("validation", "--"), ("test", ":"):
-        if splits is not None:
-            plot.axvline(
-                shown(getattr(splits, part).time[:1].numpy())[0], color="black", linestyle=line, label=f"{part} starts"
-            )
+    for part, line in (("validation", "--"), ("test", ":")) if splits else ():
+        start = shown(getattr(splits, part).time[:1].numpy())[0]
+        plot.axvline(start, color="black", linestyle=line, label=f"{part} starts")
     plot.set(xlabel="Time (UTC)" if dated else "Time", ylabel="Events")
     if dated:
         plot.xaxis.set_major_formatter(ConciseDateFormatter(plot.xaxis.get_major_locator()))

@@ -25,7 +25,7 @@ from preprocessing.settings import Reading
 from preprocessing.table import Source, Table, check_size, duckdb_connection, matches
 from utils.errors import DiffDyGError
 
-_SAMPLE_LINES, _LONGEST_LINE, _BLOCK, _SPARE_FIELDS = 300, 2**24, 2**23, 4
+_SAMPLE_LINES, _LONGEST_LINE, _BLOCK, _SPARE_FIELDS = 300, 2**24, 2**20, 4
 _OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _OPENERS[".zst"] = lambda path, _: pa.input_stream(path, "zstd")
 
@@ -36,8 +36,7 @@ class _Lines(NamedTuple):
     idle: np.ndarray  # empty, a comment, or the header again
     marked: np.ndarray  # it starts as comments do, and is one unless it has a row's fields
     unpaired: np.ndarray  # a quote opens a field, and does not close it on this line
-    quoted: np.ndarray  # these two are looked for only near unpaired quotes
-    partial: np.ndarray  # it has more or fewer separators than a row
+    partial: np.ndarray  # it has more or fewer separators than a row; looked for from the first unpaired quote on
 
 
 @contextlib.contextmanager
@@ -73,7 +72,7 @@ def open_text(path: Path, reading: Reading, expected: Expected, origin: str = ""
         # Later lines are often longer than the first, so only a clear excess is refused unread.
         estimate = path.stat().st_size / np.mean([len(text) + 1 for text in sample.values()])
         check_size(str(path), estimate / 1.5, 1)
-    if re.match(r'\s*\{\s*"', first):
+    if 2 * sum(bool(re.match(r'\s*\{\s*"', text)) for text in sample.values()) > len(sample):
         names = list(dict.fromkeys(key for text in sample.values() for key in _json_keys(text)))
         return Source(str(path), names, partial(_read_json, path, reading, names), decimal=".")
     layout = find_layout(origin, sample, reading, expected)
@@ -133,11 +132,11 @@ def _numbered_copy(path: Path, copy: Path, reading: Reading, layout: Layout, col
     separator = layout.separator.replace(" ", "\t")
     header = _evenly_spaced(pa.array([layout.header]), layout.header, layout)[0].as_py()
     between, mark = re.escape(separator), "^$" if reading.comment else COMMENT_MARK
-    idle = [rf'^[\s"{between}]*$', rf"^\x{{feff}}?{re.escape(header)}\s*$", rf"{mark}+( \D*)?$"]
+    idle = [rf'^[\s"{between}]*$', rf"^\x{{feff}}?{re.escape(header)}\s*$", rf'{mark}+( [^\d"]*)?$']
     idle += [rf"{mark}+\t"] if layout.separator == " " else []
     idle += [rf"^\s*{re.escape(reading.comment)}"] if reading.comment not in ("", "none") else []
     field = rf' *"([^"]|"")*" *|( *[^" {between}][^{between}]*)?| +'
-    found = [np.zeros((len(_Lines._fields), 0), dtype=bool)]
+    found, any_unpaired = [np.zeros((len(_Lines._fields), 0), dtype=bool)], False
     with copy.open("wb") as file:
         for numbers, lines, text in _blocks(path, reading, columns, layout.skipped):
             lines = _evenly_spaced(lines, text, layout)
@@ -148,8 +147,7 @@ def _numbered_copy(path: Path, copy: Path, reading: Reading, layout: Layout, col
                 block.marked[:] = matches(lines, mark)
             if '"' in text:
                 block.unpaired[:] = ~matches(lines, rf"^({field})({between}({field}))*$")
-            if block.unpaired.any():
-                block.quoted[:] = matches(lines, '"')
+            if any_unpaired := any_unpaired or bool(block.unpaired.any()):
                 block.partial[:] = np.asarray(pc.count_substring(lines, separator)) != len(layout.names) - 1
             numbered = pc.binary_join_element_wise(numbers.cast(pa.string()), lines, separator)
             file.write(pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], numbered), "\n")[0].as_buffer())
@@ -182,7 +180,7 @@ def _read(
         lines = _numbered_copy(path, Path(folder, "rows"), reading, layout, len(wanted))
         # Where whole rows hold quotes that enclose nothing, quotes are text. Between commas, that proves too little.
         stray = lines.unpaired & ~lines.partial & np.append(~lines.partial | lines.idle, True)[1:]
-        is_text = layout.separator != "," and stray.any() and 2 * (lines.quoted & ~stray).sum() < len(stray)
+        is_text = layout.separator != "," and not layout.encloses and 2 * stray.sum() > lines.unpaired.sum()
         decided["quotes"] = quotes = not is_text if reading.quotes is None else reading.quotes
         rows = _parse(Path(folder, "rows"), layout, wanted, quotes, bool(quotes and lines.unpaired.any()))
 

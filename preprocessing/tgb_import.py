@@ -66,7 +66,7 @@ def import_tgb(name: str, raw_dir: Path, folder: Path) -> Imported:
     events = Events(torch.from_numpy(src + 1), torch.from_numpy(dst + 1), elapsed, torch.arange(1, len(src) + 1))
     node_features = np.zeros((nodes, 1)) if tgb.node_feat is None else np.asarray(tgb.node_feat)
     description = {
-        "clock": {"origin": origin, "unit": "s"},
+        "clock": {"origin": origin, "unit": "s", "unix": origin > 3e8},
         "split_times": [float(time[mask[order]].max() - origin) for mask in (tgb.train_mask, tgb.val_mask)],
         "hold_out_nodes": False,
     }

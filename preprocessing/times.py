@@ -1,5 +1,6 @@
 """The clock that turns a user's times, numbers or dates, into a dataset's own and back."""
 
+import math
 import re
 from dataclasses import dataclass, replace
 from fractions import Fraction
@@ -109,7 +110,12 @@ class Clock:
         value = Fraction(self.origin) + self._unscaled(time)
         if isinstance(self.origin, int) and (value.denominator == 1 or abs(value) > 2**53):
             return str(round(value))
-        return repr(float(value)).replace(".", self.decimal)
+        rough = self.origin + time * self.scale
+        near = (float(value), rough, math.nextafter(rough, math.inf), math.nextafter(rough, -math.inf))
+        reads_back = (number for number in near if (number - self.origin) / self.scale == time)
+        return repr(float(next(reads_back, near[0]) if isinstance(self.origin, float) else value)).replace(
+            ".", self.decimal
+        )
 
     def describe(self, time: float) -> str:
         """The same for a message, with the date that a Unix time stands for."""

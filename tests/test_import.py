@@ -34,11 +34,12 @@ CSV = CLEAN.to_csv(index=False, lineterminator="\n")
 HEADER, *ROWS = CSV.splitlines()
 
 
-def imported(content, name="events.csv", **flags):
+def imported(content, name="events.csv", remarks=None, **flags):
     if isinstance(content, str | bytes):
         Path(name).write_bytes(content.encode() if isinstance(content, str) else content)
         content = name
-    return import_events(content, build(Reading, flags), build(Importing, flags), [], flags.get("node_features"))
+    settings = build(Reading, flags), build(Importing, flags)
+    return import_events(content, *settings, [] if remarks is None else remarks, flags.get("node_features"))
 
 
 def as_rows(found):
