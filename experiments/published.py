@@ -1,4 +1,4 @@
-"""Published figures, and which copies of a dataset are not the official one.
+"""Published figures, whether ours match them, and which copies of a dataset are not the official one.
 
 In published_tables, diffdyg.csv holds the DiffDyG paper's figures. dyglib.csv holds DyGLib's baselines and TPNet,
 model-transcribed from the reprints that its source column names.
@@ -7,9 +7,10 @@ model-transcribed from the reprints that its source column names.
 import csv
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 from experiments.grid import Exhibit, Measure, Row
+from utils.files import Result
 
 # Nodes, events and distinct times, from the paper's Table 8.
 OFFICIAL_SIZES = {
@@ -28,9 +29,19 @@ _REBUILT = {
     "0878da717b370ba7": "it was rebuilt from the upstream list",
     "ab773f67f1279db4": "it was rebuilt from the upstream list",
 }
+ABOVE_ORACLE = "published above oracle"
+VERDICTS = (
+    "A figure matches if it is within 1 point, or two published deviations, of the published one. "
+    "Above the oracle means by more than 2 points."
+)
 
 
-def difference_from_official(dataset: str, data: dict[str, Any]) -> str:
+class Published(NamedTuple):
+    mean: float
+    deviation: float = 0.0
+
+
+def difference_from_official(dataset: str, data: Result) -> str:
     """Why a result's copy of a benchmark is not the official one; empty if no reason is known."""
     if dataset in OFFICIAL_SIZES and data["events"] != OFFICIAL_SIZES[dataset][1]:
         return f"it has {data['events']:,} events, not {OFFICIAL_SIZES[dataset][1]:,}"
@@ -38,17 +49,33 @@ def difference_from_official(dataset: str, data: dict[str, Any]) -> str:
 
 
 @cache
-def _figures() -> dict[tuple[str, ...], tuple[float, float]]:
-    figures: dict[tuple[str, ...], tuple[float, float]] = {}
+def _figures() -> dict[tuple[str, ...], Published]:
+    figures: dict[tuple[str, ...], Published] = {}
     for file in Path(__file__).with_name("published_tables").glob("*.csv"):
-        for row in csv.DictReader(file.read_text("utf-8").splitlines()):
-            what = row["task"], row["setting"], row["negatives"], row["metric"].lower(), row["dataset"], row["model"]
-            figures[row.get("table", ""), *what, row.get("variant", "")] = float(row["mean"]), float(row["std"] or 0)
+        for line in csv.DictReader(file.read_text("utf-8").splitlines()):
+            measured = line["task"], line["setting"], line["negatives"], line["metric"].lower(), line["dataset"]
+            key = line.get("table", ""), *measured, line["model"], line.get("variant", "")
+            figures[key] = Published(float(line["mean"]), float(line["std"] or 0))
     return figures
 
 
-def published_figure(exhibit: Exhibit, row: Row, measure: Measure, dataset: str) -> tuple[float, float] | None:
-    """The mean and deviation in the paper's table, or else DyGLib's."""
-    what = exhibit.task, measure.setting, measure.negatives, measure.metric.lower(), dataset
-    key = *what, *(row.published_as or (row.model, ""))
+def published_figure(exhibit: Exhibit, row: Row, measure: Measure, dataset: str) -> Published | None:
+    """The one in the paper's table, or else DyGLib's."""
+    if exhibit.published_in is None:
+        return None
+    measured = exhibit.task, measure.setting, measure.negatives, measure.metric.lower(), dataset
+    key = *measured, *(row.published_as or (row.model, ""))
     return _figures().get((exhibit.published_in, *key)) or _figures().get(("", *key))
+
+
+def verdict(ours: float | None, published: Published | None, oracle: float | None, tolerance: float = 1) -> str:
+    """Empty where there is nothing to compare."""
+    if published is None:
+        return ""
+    if oracle is not None and published.mean > oracle + 2:
+        return ABOVE_ORACLE
+    if ours is None:
+        return ""
+    if abs(ours - published.mean) <= max(tolerance, 2 * published.deviation):
+        return "matches"
+    return "higher" if ours > published.mean else "lower"

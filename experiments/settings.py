@@ -1,23 +1,34 @@
-"""The flags of reproduce_paper.py. This file imports no torch, so that --help is quick."""
+"""The settings of work that takes many runs. This file imports no torch, so that --help is quick."""
 
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
+from training.settings import Execution, Folders, Hardware
 from utils.settings import Option
 
 
 @dataclass(frozen=True)
-class Reproduction:
-    """What to reproduce. Other flags, such as --num_epochs, apply to every run."""
+class Reporting:
+    """What to do."""
 
-    table: Annotated[tuple[str, ...], Option("1 to 17, hot, or all; unset, 6", commas=True)] = ()
-    figure: Annotated[tuple[str, ...], Option("1, 3, 4, 5, or all", commas=True)] = ()
-    models: Annotated[
-        tuple[str, ...], Option("only these rows; a model that a comparison lacks is added", commas=True)
-    ] = ()
-    datasets: Annotated[tuple[str, ...], Option("these datasets, in place of the paper's", commas=True)] = ()
     dry_run: Annotated[bool, Option("list the runs as commands, one a line")] = False
     report: Annotated[bool, Option("build the tables from the results on disk, and run nothing")] = False
     format: Annotated[Literal["text", "markdown", "csv", "latex"], Option("what to print; all are written")] = "text"
+
+
+@dataclass(frozen=True)
+class Workers:
+    """Where the runs go."""
+
+    gpu: Annotated[int | None, Option("only this GPU, or -1 for the CPU; unset, all", minimum=-1)] = None
     workers: Annotated[int, Option("runs at once on the CPU, or on each GPU; 0 chooses", minimum=0)] = 0
     ray: Annotated[str, Option("the address of a Ray cluster whose nodes share this file system")] = ""
+
+
+@dataclass(frozen=True)
+class JobSettings:
+    """What every job is given besides its recipe."""
+
+    folders: Folders
+    hardware: Hardware  # a worker sees one GPU at most, so `gpu` is not passed on
+    execution: Execution

@@ -1,106 +1,96 @@
-"""The results on disk, kept apart by run: different settings, protocols, data or code are never averaged."""
+"""Which of the results on disk belongs in a table's cell."""
 
-import json
-import re
-from dataclasses import dataclass, field
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
-from evaluate_models_utils.settings import Diagnosis
-from experiments.grid import LINK, NODE, Row
-from models.registry import find_model
-from training.recipe import Recipe, stored_values
-from utils.files import check_version
-from utils.progress import note
-
-Result = dict[str, Any]
-Flags = dict[str, Any]
-_DYGLIB_NAME = re.compile(r"(?:(\w+?)_negative_sampling_|(node_classification)_)?(.+)_seed(\d+)")
-
-
-def resolved(model: str, dataset: str, flags: Flags) -> Flags:
-    return Recipe.resolve(find_model(model), dataset, True, flags).values()
-
-
-def _is_standard_diagnosis(result: Result) -> bool:
-    """Of a finished run, and with the default sample and history."""
-    options = result.get("diagnosis", {})
-    usual = all(options.get(name) == getattr(Diagnosis, name) for name in ("history_size", "max_events"))
-    return usual and "stopped_early" in result
-
-
-@dataclass
-class Group:
-    """One run's results by seed, or DyGLib's files for a model and dataset."""
-
-    seeds: dict[int, Result] = field(default_factory=dict)
-    written: float = 0.0
-
-    @property
-    def first(self) -> Result:
-        return self.seeds[min(self.seeds)]
-
-    @property
-    def settings(self) -> Flags:
-        return stored_values(self.first["settings"])
+from evaluate_models_utils.settings import Ranking
+from experiments.grid import DIAGNOSIS, NODE, RANKING, Exhibit, Row
+from experiments.result_files import Series, read_series, score_of
+from training.code_identity import code_fingerprint
+from training.recipe import SettingValues, differences
+from training.settings import LIMITS
+from utils.data.datasets import Dataset
+from utils.files import Result
 
 
 class Store:
-    def __init__(self, folder: Path, flags: Flags) -> None:
-        """`flags` were typed for all runs."""
-        self.flags, self.fingerprints = flags, dict[str, str]()
-        self._groups: dict[tuple[str, str, str], dict[str, Group]] = {}
-        self._dyglib: dict[tuple[str, str, str], Group] = {}
-        for path in sorted([*folder.glob("*/*/*.json"), *folder.glob("*/*/*/*.json")]):
-            try:
-                self._add(path, json.loads(path.read_bytes()), in_run_folder=len(path.relative_to(folder).parts) == 4)
-            except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError, AttributeError):
-                note(f"Left out {path}: it is not a result that can be read.")
+    """A strict store holds only what the present code would write for a row.
 
-    def _add(self, path: Path, result: Result, in_run_folder: bool) -> None:
-        if "format_version" not in result:
-            if (name := _DYGLIB_NAME.fullmatch(path.stem)) and not in_run_folder:
-                what = NODE if name[2] else name[1] or "random"
-                self._dyglib.setdefault((what, name[3], path.parent.name), Group()).seeds[int(name[4])] = result
-            return
-        check_version(result["format_version"], "result", path)
-        task = result.get("task", "")
-        # Training results have `epochs`; evaluations of the same model do not, and would count it twice.
-        if in_run_folder and (_is_standard_diagnosis(result) or (task in (LINK, NODE) and "epochs" in result)):
-            runs = self._groups.setdefault((task, result["model_name"], result["dataset_name"]), {})
-            group = runs.setdefault(
-                json.dumps([result["run"], result.get("diagnosis"), result.get("classifier")]), Group()
-            )
-            group.seeds[result["seed"]], group.written = result, max(group.written, path.stat().st_mtime)
+    Otherwise older code, or lower limits on training, will do where there is nothing better. Tables mark those.
+    """
 
-    def find(self, task: str, row: Row, dataset: str, mmd_model: str = "", exact: bool = False) -> Group | None:
-        """The run with the row's settings and most seeds. Unless `exact`, one with another limit on epochs will do."""
-        wanted = resolved(row.model, dataset, self.flags | row.flags)
-        loose = set() if exact or "num_epochs" in self.flags else {"num_epochs"}
-        precision = self.flags.get("precision", "auto") if "num_epochs" in wanted else "auto"
+    def __init__(self, folder: Path, precision: str = "auto", strict: bool = True) -> None:
+        self.folder, self.precision, self.strict = folder, precision, strict
+        self._codes: dict[str, str] = {}
+        self._fingerprints: dict[str, str] = {}
+        self._holds_out_nodes: dict[str, bool] = {}
+        self.read()
 
-        def fits(group: Group) -> bool:
-            first, settings = group.first, group.settings
-            shift_from = first.get("diagnosis", {}).get("mmd_model") or row.model
-            head = {name: value for name, value in first.get("classifier", {}).items() if name != "dropout"}
-            return (
-                all(
-                    value is None or settings.get(name) == value == head.get(name, value)
-                    for name, value in wanted.items()
-                    if name not in loose
-                )
-                and first["data"]["fingerprint"] == self.fingerprints.get(dataset, first["data"]["fingerprint"])
-                and precision in ("auto", first["settings"]["precision"])
-                and mmd_model in ("", shift_from)
-            )
+    def read(self) -> None:
+        self._series = read_series(self.folder)
 
-        def preference(group: Group) -> tuple[Any, ...]:
-            epochs = group.settings.get("num_epochs", 0)
-            return epochs == wanted.get("num_epochs", 0), epochs, len(group.seeds), group.written
+    def has_results_on(self, dataset: str) -> bool:
+        return any(series.dataset == dataset for series in self._series)
 
-        return max(
-            filter(fits, self._groups.get((task, row.model, dataset), {}).values()), key=preference, default=None
-        )
+    def use_copy(self, dataset: Dataset) -> None:
+        """Results count only on this copy of the dataset. Until one is named, the latest result's copy is taken."""
+        self._fingerprints[dataset.name] = dataset.fingerprint
+        self._holds_out_nodes[dataset.name] = dataset.hold_out_nodes
 
-    def from_dyglib(self, task: str, model: str, dataset: str, negatives: str) -> Group | None:
-        return self._dyglib.get((NODE if task == NODE else negatives, model, dataset))
+    def has_present_code(self, series: Series, row: Row) -> bool:
+        if row.model not in self._codes:
+            self._codes[row.model] = code_fingerprint(row.spec)
+        return series.code == self._codes[row.model]
+
+    def find(self, exhibit: Exhibit, row: Row, dataset: str) -> Series | None:
+        """Never by its score."""
+        on_dataset = [series for series in self._series if series.dataset == dataset]
+        if not on_dataset:
+            return None
+        fingerprint = self._fingerprints.get(dataset) or max(on_dataset, key=lambda each: each.written).fingerprint
+        wanted = row.recipe(dataset).values()
+        if wanted["hold_out_nodes"] is None:
+            wanted["hold_out_nodes"] = self._holds_out_nodes.get(dataset)
+        fitting = [
+            series
+            for series in on_dataset
+            if (series.task, series.model, series.fingerprint) == (exhibit.result_task, row.model, fingerprint)
+            and self._was_trained_as(series, row, wanted)
+            and _was_measured_as(series, exhibit)
+        ]
+
+        def merit(series: Series) -> tuple[float, ...]:
+            limits = [series.values.get(name, 0) for name in LIMITS]
+            return *limits, self.has_present_code(series, row), len(series.seeds), series.written
+
+        return max(fitting, key=merit, default=None)
+
+    def _was_trained_as(self, series: Series, row: Row, wanted: SettingValues) -> bool:
+        if row.spec.model_class.trainable and self.precision not in ("auto", series.first["settings"]["precision"]):
+            return False
+        # A setting that is newer than the result was at its default there.
+        unlike = differences(asdict(row.spec.config_class()) | series.values, wanted)
+        if series.task == NODE:
+            unlike |= differences(series.first["classifier"] | {"dropout": None}, wanted)
+        if self.strict:
+            return not unlike and self.has_present_code(series, row)
+        return all(name in LIMITS and value < wanted[name] for name, value in unlike.items())
+
+
+def _was_measured_as(series: Series, exhibit: Exhibit) -> bool:
+    if series.task == DIAGNOSIS:
+        return exhibit.mmd_model in ("", series.first["diagnosis"]["mmd_model"] or series.model)
+    if series.task == RANKING:
+        has_metrics = all(score_of(series.first, measure) is not None for measure in exhibit.measures)
+        return has_metrics and _ranked_as(series.first["ranking"], exhibit.ranking)
+    return True
+
+
+def _ranked_as(stored: Result, wanted: Ranking) -> bool:
+    queries = stored["metrics"]["all"]["queries"]
+    population = stored["sampled_from"] or queries
+    same_queries = stored["split"] == wanted.ranking_split and queries == min(
+        wanted.max_events or population, population
+    )
+    names = ("num_negatives", "exclude_seen", "shortlist")
+    return same_queries and all(stored[name] == getattr(wanted, name) for name in names)

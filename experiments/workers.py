@@ -16,7 +16,8 @@ from typing import Any
 import joblib
 import torch
 
-from experiments.plan import Job, launcher
+from experiments.jobs import Job, launcher
+from experiments.settings import Workers
 from utils.errors import DiffDyGError
 from utils.files import digest
 from utils.progress import note
@@ -77,14 +78,24 @@ def _local_gpus(gpu: int | None) -> list[str]:
     return [visible[gpu]]
 
 
-def run_locally(jobs: Sequence[Job], log_dir: Path, workers: int, gpu: int | None) -> Iterator[Outcome]:
-    """On the one GPU that is named, on all of them for None, and on the CPU for -1."""
-    cores = _allowed_cores()
+def local_places(workers: int, gpu: int | None) -> list[str]:
+    """A device for each job that may run at once: the GPU that is named, all of them for None, or the CPU for -1."""
     if gpus := _local_gpus(gpu):
-        places = gpus * (workers or _RUNS_PER_GPU)
-    else:
-        places = [_NO_GPU] * (workers or max(min(cores, _allowed_memory() // _BYTES_PER_RUN), 1))
-    places, free, stopping = places[: len(jobs)], queue.SimpleQueue[str](), threading.Event()
+        return gpus * (workers or _RUNS_PER_GPU)
+    affordable = min(_allowed_cores(), _allowed_memory() // _BYTES_PER_RUN)
+    return [_NO_GPU] * (workers or max(affordable, 1))
+
+
+def run_jobs(jobs: Sequence[Job], log_dir: Path, where: Workers) -> Iterator[Outcome]:
+    """Each job as it ends."""
+    if where.ray:
+        return run_on_ray(jobs, log_dir, where.workers, where.gpu, where.ray)
+    return run_locally(jobs, log_dir, where.workers, where.gpu)
+
+
+def run_locally(jobs: Sequence[Job], log_dir: Path, workers: int, gpu: int | None) -> Iterator[Outcome]:
+    cores, places = _allowed_cores(), local_places(workers, gpu)[: len(jobs)]
+    free, stopping = queue.SimpleQueue[str](), threading.Event()
     for place in places:
         free.put(place)
 

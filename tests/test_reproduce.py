@@ -7,56 +7,36 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import ROOT, make_dataset, random_events, run, save_dataset
+from grids import SMALL, cells, dataset, forget_thread_state, jobs_in_this_process, latest_report, read_cells  # noqa: F401
+from helpers import ROOT, run
 
-from experiments import published, reproduce
-from experiments.cells import Cell, verdict
-from experiments.grid import choose_exhibits
-
-SMALL = {"num_epochs": 1, "num_neighbors": 2, "num_layers": 1, "time_feat_dim": 4, "max_input_sequence_length": 3}
-
-
-def dataset(name="made", seed=0):
-    save_dataset(make_dataset(random_events(seed, count=2000, nodes=30, moments=20), name=name))
+from experiments.paper import choose_exhibits
+from experiments.published import Published, published_figure, verdict
 
 
 @pytest.fixture
-def in_this_process(monkeypatch):
-    """Jobs without the seconds that starting Python takes. Lists the jobs that were run."""
-    started = []
+def reproduce(capsys):
+    """The cells that the command prints."""
 
-    def run_here(jobs, *_):
-        for job in jobs:
-            started.append(job)
-            yield job, "" if all(run(script, *words) == 0 for script, *words in job.commands) else "failed"
+    def printed(*words, **flags):
+        capsys.readouterr()
+        assert run("reproduce_paper", *words, **flags, format="csv") == 0
+        output = capsys.readouterr().out
+        return read_cells(output[output.index("table,row,") :])
 
-    monkeypatch.setattr(reproduce, "run_locally", run_here)
-    return started
-
-
-def cells(table):
-    rows = csv.DictReader(Path(f"saved_results/report/table_{table}.csv").read_text().splitlines())
-    return {(row["row"], row["column"]): row for row in rows}
+    return printed
 
 
 def test_every_published_figure_has_a_cell():
     found = set()
     for exhibit in choose_exhibits(["all"], []):
-        for row in exhibit.rows if exhibit.task != "datasets" and exhibit.published_in else ():
-            for measure, name in ((measure, name) for measure in exhibit.measures for name in exhibit.datasets):
-                found.add(
-                    (
-                        exhibit.published_in,
-                        row.label,
-                        measure,
-                        name,
-                        published.published_figure(exhibit, row, measure, name)[0],
-                    )
-                )
+        for row, name in exhibit.cells() if exhibit.published_in not in ("", "8") else ():
+            for measure in exhibit.measures:
+                figure = published_figure(exhibit, row, measure, name)
+                found.add((exhibit.published_in, row.label, measure, name, figure.mean))
     stored = csv.DictReader((ROOT / "experiments/published_tables/diffdyg.csv").read_text().splitlines())
-    assert sorted((table, mean) for table, *_, mean in found) == sorted(
-        (row["table"], float(row["mean"])) for row in stored
-    )
+    expected = sorted((line["table"], float(line["mean"])) for line in stored)
+    assert sorted((table, mean) for table, *_, mean in found) == expected
 
 
 def test_a_dry_run_lists_each_run_once(capsys):
@@ -69,96 +49,116 @@ def test_a_dry_run_lists_each_run_once(capsys):
     assert not any(Path().iterdir())
 
 
+def test_a_family_of_rules_gets_a_row_each(capsys):
+    run("reproduce_paper", "--dry_run", models="Heuristic", datasets="uci")
+    assert len(capsys.readouterr().out.splitlines()) == 13
+    run("reproduce_paper", "--dry_run", models="Heuristic", datasets="uci", heuristic="salton")
+    (line,) = capsys.readouterr().out.splitlines()
+    assert "--heuristic salton" in line
+
+
+def test_help_lists_only_what_the_command_uses(capsys):
+    with pytest.raises(SystemExit):
+        run("reproduce_paper", "--help")
+    listed = [line.split()[0] for line in capsys.readouterr().out.splitlines() if line.startswith("  --")]
+    assert {"--table", "--gpu", "--num_epochs", "--compile"} <= set(listed)
+    assert not {"--model_name", "--dataset_name", "--overwrite", "--same_time_visible"} & set(listed)
+
+
 @pytest.mark.parametrize(
     ("ours", "theirs", "spread", "oracle", "expected"),
     [
-        ([90.5], 90, 0, 99, "matches"),
-        ([88], 90, 1.5, None, "matches"),
-        ([88], 90, 0.1, 89, "lower"),
-        ([92], 90, 0.1, 99, "higher"),
-        ([70], 90, 0, 87, "published above oracle"),
-        ([], 90, 0, 99, "not run"),
+        (90.5, 90, 0, 99, "matches"),
+        (88, 90, 1.5, None, "matches"),
+        (88, 90, 0.1, 89, "lower"),
+        (92, 90, 0.1, 99, "higher"),
+        (70, 90, 0, 87, "published above oracle"),
+        (None, 90, 0, 99, ""),
     ],
 )
 def test_verdicts(ours, theirs, spread, oracle, expected):
-    assert verdict(Cell(ours, published=theirs, oracle=oracle), spread) == expected
+    assert verdict(ours, Published(theirs, spread), oracle) == expected
 
 
-def test_a_table_is_run_once_and_never_mixes_settings_protocols_or_copies(in_this_process, capsys):
-    dataset("uci")
+def test_a_table_is_run_once_and_never_mixes_settings_protocols_or_copies(started, reproduce):
+    dataset("uci", count=800)
     ask = {"table": 6, "models": "GraphMixer,JODIE,EdgeBank", "datasets": "uci", "num_runs": 2, **SMALL}
-    assert run("reproduce_paper", **ask) == 0
-    assert len(in_this_process) == 2 + 4 + 2
-    first, latest = (
-        cells(6),
-        [json.loads(Path(f"saved_results/GraphMixer/uci/GraphMixer_seed{k}.json").read_text()) for k in (0, 1)],
-    )
-    scores, cell = (
-        [100 * result["negatives"]["random"]["test"]["average_precision"] for result in latest],
-        first["GraphMixer", "uci"],
-    )
+    first = reproduce(**ask)
+    assert len(started) == 2 + 4 + 2
+    latest = [json.loads(Path(f"saved_results/GraphMixer/uci/GraphMixer_seed{k}.json").read_text()) for k in (0, 1)]
+    scores = [100 * result["negatives"]["random"]["test"]["average_precision"] for result in latest]
+    cell = first["GraphMixer", "uci"]
     assert (float(cell["mean"]), float(cell["deviation"])) == pytest.approx((np.mean(scores), np.std(scores, ddof=1)))
-    assert (cell["seeds"], cell["published"], cell["marks"]) == ("0 1", "93.25", "†‡")
+    assert (cell["seeds"], cell["published"], cell["marks"].replace("*", "")) == ("0 1", "93.25", "†‡")
     assert first["JODIE", "uci"]["published"] == "89.43"
     assert first["JODIE", "uci"]["mean"] != first["JODIE, same time visible", "uci"]["mean"]
     order = sorted(("GraphMixer", "JODIE", "EdgeBank"), key=lambda name: -float(first[name, "uci"]["mean"]))
-    assert [(first[name, "uci"]["place"], first[name, "uci"]["average_rank"]) for name in order] == [
-        ("1", "1.0"),
-        ("2", "2.0"),
-        ("", "3.0"),
-    ]
+    places = [(first[name, "uci"]["place"], first[name, "uci"]["average_rank"]) for name in order]
+    assert places == [("1", "1.0"), ("2", "2.0"), ("", "3.0")]
+    assert "same time" not in (latest_report() / "table_6.tex").read_text()
+    assert "same time" in (latest_report() / "table_6_details.tex").read_text()
 
-    # Another setting, and another copy of the data, each with one more seed.
-    other = (
-        "--load_best_configs",
-        "--model_name",
-        "GraphMixer",
-        "--dataset_name",
-        "uci",
-        "--seed",
-        "2",
-        "--num_runs",
-        "1",
-    )
-    run("train_link_prediction", *other, **SMALL, dropout=0)
+    # Another setting, another protocol and another copy of the data, each with more seeds.
+    other = {"load_best_configs": True, "model_name": "GraphMixer", "dataset_name": "uci", "num_runs": 3, **SMALL}
+    run("train_link_prediction", **other, dropout=0)
+    run("train_link_prediction", **other, hold_out_nodes=False)
     shutil.move("processed_data", "original")
-    dataset("uci", seed=1)
-    run("train_link_prediction", *other, **SMALL)
-    assert run("reproduce_paper", **ask, data_dir="original") == 0
-    assert len(in_this_process) == 8
-    assert cells(6) == first
-    assert (
-        run(
-            "reproduce_paper", "--report", **{name: ask[name] for name in ask if name not in ("num_runs", "num_epochs")}
-        )
-        == 0
-    )
-    assert cells(6) == first
+    dataset("uci", seed=1, count=800)
+    run("train_link_prediction", **other)
+    assert reproduce(**ask, data_dir="original") == first
+    assert len(started) == 8
+    del ask["num_runs"], ask["num_epochs"]
+    assert reproduce("--report", **ask, data_dir="original") == first
+    assert reproduce("--report", **ask, data_dir="original", num_epochs=100) == first
+    assert reproduce("--report", **ask)["GraphMixer", "uci"]["seeds"] == "0 1 2"
 
 
-def test_the_report_has_every_table_and_figure_and_dyglibs_own_files(in_this_process):
+def test_results_of_the_released_format_are_reported_as_older_and_are_not_done(started, reproduce):
+    forget_thread_state()
+    released = ROOT / "tests/version_1"
+    shutil.copytree(released / "saved_results", "saved_results")
+    stored = json.loads(Path("saved_results/DiffDyG/shop/DiffDyG_seed0.json").read_text())
+    settings = stored["settings"]["model"] | stored["settings"]["training"]
+    ask = {"table": 6, "models": "DiffDyG", "datasets": "shop", "num_runs": 1, **settings}
+    cell = reproduce("--report", **ask)["DiffDyG", "shop"]
+    assert float(cell["mean"]) == pytest.approx(100 * float(stored["test metrics"]["average_precision"]), abs=0.005)
+    assert (cell["marks"], cell["run"]) == ("‡§", stored["run"])
+
+    cell = reproduce(**ask, data_dir=released / "processed_data")["DiffDyG", "shop"]
+    assert (len(started), cell["marks"]) == (1, "‡")
+    assert reproduce("--report", **ask)["DiffDyG", "shop"] == cell
+
+
+def test_the_report_has_every_table_and_figure_and_dyglibs_own_files(started, capsys):
     dataset()
     ask = {"table": "all", "figure": "all", "models": "DyGFormer", "datasets": "made", "num_runs": 1, **SMALL}
     assert run("reproduce_paper", **ask) == 0
-    assert len(in_this_process) == 4  # training, the diagnosis, node classification, and EdgeBank for the sizes
+    assert len(started) == 4  # training, the diagnosis, node classification, and EdgeBank for the sizes
     assert all(cells(table)["DyGFormer", "made"]["mean"] for table in (1, 2, 6, 10, 11, 12, 13, 14, "hot"))
     assert cells(8)["made", "events"]["mean"] == "2000"
-    assert {row["verdict"] for name, row in cells(9).items() if name[0] not in SMALL} == {"matches"}
+    assert {line["verdict"] for name, line in cells(9).items() if name[0] not in SMALL} == {"matches"}
 
     Path("saved_results/TGN/a_b").mkdir(parents=True)
-    for seed, score in enumerate(("0.9000", "0.9200")):
-        Path(f"saved_results/TGN/a_b/TGN_seed{seed}.json").write_text(
+    for name, score in {
+        "TGN_seed0": "0.9000",
+        "TGN_seed1": "0.9200",
+        "historical_negative_sampling_TGN_seed0": "0.7",
+    }.items():
+        Path(f"saved_results/TGN/a_b/{name}.json").write_text(
             json.dumps({"test metrics": {"average_precision": score}})
         )
+    Path("saved_results/TGN/made/run").mkdir(parents=True)
+    Path("saved_results/TGN/made/run/TGN_seed0.json").write_text("{")
     assert run("reproduce_paper", "--report", datasets="made,a_b", **SMALL) == 0
+    assert "Left out saved_results/TGN/made/run/TGN_seed0.json" in capsys.readouterr().err
     assert cells(6)["TGN, by DyGLib", "a_b"]["mean"] == "91.0"
-    assert r"a\_b" in Path("saved_results/report/table_6.tex").read_text()
+    assert 'historical negatives","TGN, by DyGLib",a_b,70.0,' in (latest_report() / "table_10.csv").read_text()
 
     class Page(html.parser.HTMLParser):
         def handle_starttag(self, tag, attributes):
             sources.extend(value for name, value in attributes if name in ("src", "href"))
 
-    sources, page = [], Path("saved_results/report/index.html").read_text()
+    sources, page = [], (latest_report() / "index.html").read_text()
     Page().feed(page)
-    assert [source[:22] for source in sources] == ["data:image/png;base64,"] * 4
+    assert [source[:22] for source in sources] == ["data:image/png;base64,"] * (4 + 2)
     assert all(f"<h2>Table {number}. " in page for number in range(1, 18))

@@ -14,11 +14,11 @@ from unittest import mock
 import psutil
 import pytest
 import torch
+from grids import SMALL, cells, dataset
 from helpers import ROOT, arguments, make_dataset, random_events, run, save_dataset
-from test_reproduce import SMALL, cells, dataset
 
-from experiments import reproduce, workers
-from experiments.plan import Job
+from experiments import workers
+from experiments.jobs import Job
 from utils.errors import DiffDyGError
 
 GIB = 2**30
@@ -88,7 +88,7 @@ def test_a_named_gpu_is_the_only_one_taken(host, monkeypatch):
 @pytest.mark.parametrize("typed", [{}, {"gpu": 0}, {"gpu": -1}])
 def test_workers_learn_whether_a_gpu_was_typed(typed):
     dataset()
-    with mock.patch.object(reproduce, "run_locally", return_value=[]) as run_locally:
+    with mock.patch.object(workers, "run_locally", return_value=[]) as run_locally:
         assert run("reproduce_paper", table=8, datasets="made", **typed) == 0
     assert run_locally.call_args.args[3] == typed.get("gpu")
 
@@ -204,7 +204,7 @@ def test_a_two_node_ray_cluster_survives_the_loss_of_a_node():
     command = [*isolated, sys.executable, ROOT / "tests/ray_cluster.py", ROOT / "reproduce_paper.py", *arguments(flags)]
     done = subprocess.run(command, capture_output=True, text=True, timeout=400, check=False)
     assert (done.returncode, done.stderr.count(": done"), done.stderr.count(": FAILED")) == (1, 2, 2), done.stderr
-    assert sum(log.read_text().count("Resuming after epoch") for log in Path("logs/reproduce").iterdir()) == 1
+    assert sum(log.read_text().count("Resuming after epoch") for log in Path("logs/jobs").iterdir()) == 1
     assert cells(6)["GraphMixer", "made"]["seeds"] == "0 1"
     assert [
         len(json.loads(path.read_text())["epochs"]) for path in Path("saved_results/GraphMixer/made").glob("*/*.json")
