@@ -1,6 +1,6 @@
 """Turn your own events, DyGLib's raw files or a TGB set into a dataset, and report what it holds.
 
-python preprocess_data.py --input events.csv --dataset_name shop --source user --destination item --time when
+python preprocess_data.py --input events.csv --dataset_name shop --source buyer --destination item --time bought
 """
 
 from collections.abc import Mapping, Sequence

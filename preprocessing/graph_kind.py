@@ -5,6 +5,7 @@ import zlib
 from collections.abc import Sequence
 
 import numpy as np
+import pandas as pd
 import torch
 
 from preprocessing.ids import id_key
@@ -77,8 +78,8 @@ def check_directed(src: np.ndarray, dst: np.ndarray, names: list[str], columns: 
 
 def _is_one_way(src: np.ndarray, dst: np.ndarray) -> bool:
     src, dst = src[src != dst], dst[src != dst]
-    pairs = np.unique(src << 32 | dst)
-    return len(pairs) >= ENOUGH_ROWS and not np.isin(dst << 32 | src, pairs).any()
+    pairs = pd.Index(src << 32 | dst).unique()
+    return len(pairs) >= ENOUGH_ROWS and bool((pairs.get_indexer(dst << 32 | src) < 0).all())
 
 
 def is_reversed(names: Sequence[str], src: np.ndarray, dst: np.ndarray, time: np.ndarray) -> np.ndarray:

@@ -2,8 +2,9 @@
 
 import datetime
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,13 +22,14 @@ from preprocessing.roles import ROLES, find_roles, means, plain_name, position, 
 from preprocessing.settings import Reading
 from preprocessing.sources import as_column, is_temporal_data, open_source
 from preprocessing.table import Column, Source, Table, even_sample, matches
-from preprocessing.times import clock_of
+from preprocessing.times import Clock, clock_of
 from utils.data.datasets import Dataset
 from utils.errors import DiffDyGError
 
 _TIME_WORDS = {"time", "date", "timestamp", "datetime", "ts", "at", "when", "day", "asof"}
 _DATE_LIKE = r"^\d+[-/.]\w+[-/.]\d+|\d:\d\d|[A-Za-z]{3}.* \d{4}$|^[12]\d{7,18}(\.\d+)?$"
 _NEVER_TIMES = {"", "score", "rank", "label"}
+_time_of = lru_cache(maxsize=1024, typed=True)(Clock.time_of)  # requests often share a time
 
 
 class Queries(NamedTuple):
@@ -81,8 +83,8 @@ class LaterRows:
     def times(self, times: Any) -> np.ndarray:
         """One time or several, on the dataset's clock."""
         values = _listed(times)
-        if len(values) == 1:
-            return np.array([self.clock.time_of(values[0], "The time")])
+        if len(values) == 1 and isinstance(values[0], Hashable):
+            return np.array([_time_of(self.clock, values[0], "The time")])
         table = Table("The list of times", {0: as_column(values)}, np.arange(1, len(values) + 1), "item")
         time = self._times(table, [0], Reading())
         table.check()

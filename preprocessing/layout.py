@@ -39,6 +39,11 @@ class Layout(NamedTuple):
     header: str
     skipped: int  # lines above the first row
 
+    @property
+    def delimiter(self) -> str:
+        """The one character that stands for the separator in what DuckDB reads."""
+        return "\t" if self.separator == " " else self.separator if len(self.separator) == 1 else "\x1f"
+
 
 class _Line(NamedTuple):
     number: int
@@ -67,6 +72,8 @@ def _cells(text: str, separator: str, joins_clocks: bool = False) -> list[str]:
 
 def find_layout(origin: str, sample: dict[int, str], reading: Reading, expected: Expected) -> Layout:
     """From the first lines that are not empty, by their numbers."""
+    if re.search(r'["\d\n\r]', reading.separator):
+        raise DiffDyGError(f"--separator {reading.separator!r} cannot hold a quote, a digit or a line's end.")
     body = [text for text in sample.values() if not re.match(COMMENT_MARK, text)] or list(sample.values())
     # A header may name the date and the clock as two columns.
     joins = not body or not {"date", "time"} <= set(body[0].lower().split())

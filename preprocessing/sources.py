@@ -28,6 +28,8 @@ _TYPED_FORMATS = {".parquet": "parquet", ".pq": "parquet", ".feather": "feather"
 
 def as_column(values: Any) -> Column:
     """Any one-dimensional values as numbers, moments, booleans or trimmed text. A list in a cell becomes its text."""
+    if isinstance(getattr(values, "dtype", None), pd.PeriodDtype):
+        values = values.dt.to_timestamp()
     if not isinstance(values, pa.ChunkedArray):
         try:
             converted = pa.array(values, from_pandas=True)

@@ -4,7 +4,6 @@ import dataclasses
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import torch
 from matplotlib.dates import ConciseDateFormatter
 
@@ -28,11 +27,12 @@ _LONG_TEST, _SCORED_OF_A_LONG_TEST = 100_000, 20_000
 def summarise(dataset: Dataset, val_ratio: float, test_ratio: float, folder: Path) -> str:
     """A table. The plot of activity is written into the folder."""
     events, clock = dataset.events, clock_of(dataset)
-    first_of_pair = np.flatnonzero(~pd.Series(pair_key(events.src, events.dst).numpy()).duplicated())
+    first_of_pair = _first_of_each_pair(events, dataset.undirected)
     sources, destinations = (int(torch.bincount(end).count_nonzero()) for end in (events.src, events.dst))
     per_time = events.time.unique_consecutive(return_counts=True)[1]
+    node_count = len(events.nodes())
     rows = [
-        ("nodes", f"{len(events.nodes()):,} ({sources:,} sources, {destinations:,} destinations)"),
+        ("nodes", f"{node_count:,} ({sources:,} sources, {destinations:,} destinations)"),
         ("events", f"{len(events):,}"),
         ("span", f"{clock.describe(float(events.time[0]))} to {clock.describe(float(events.time[-1]))}"),
         ("ties", f"{int(per_time[per_time > 1].sum()) / len(events):.1%} of events share their time with another"),
@@ -47,14 +47,21 @@ def summarise(dataset: Dataset, val_ratio: float, test_ratio: float, folder: Pat
         splits = None
         rows.append(("split", f"It cannot be trained on as it is. {error}"))
     if splits is not None:
-        rows += _split_rows(splits, dataset)
+        rows += _split_rows(splits, dataset, node_count)
     _plot_activity(events, first_of_pair, splits, clock, folder / "activity")
     return "\n".join(line.rstrip() for line in plain_table(rows, ["", ""], labels=2).splitlines()[2:])
 
 
-def _split_rows(splits: Splits, dataset: Dataset) -> list[tuple[str, str]]:
+def _first_of_each_pair(events: Events, undirected: bool) -> np.ndarray:
+    keys = pair_key(events.src, events.dst).numpy()
+    keys = np.minimum(keys, pair_key(events.dst, events.src).numpy()) if undirected else keys
+    order = keys.argsort()
+    return np.minimum.reduceat(order, np.flatnonzero(np.diff(keys[order], prepend=-1)))
+
+
+def _split_rows(splits: Splits, dataset: Dataset, node_count: int) -> list[tuple[str, str]]:
     before = dataset.events[: int(splits.validation.edge[0]) - 1]
-    new = len(dataset.events.nodes()) - len(before.nodes())
+    new = node_count - len(before.nodes())
     held_out = f"; {len(before) - len(splits.train):,} more are held out with a tenth of the nodes" * (
         len(before) > len(splits.train)
     )
@@ -88,11 +95,13 @@ def _split_rows(splits: Splits, dataset: Dataset) -> list[tuple[str, str]]:
 
 def _with_every_node(test: Events, dataset: Dataset) -> Events:
     """The test, and an event of each source and destination: all that random negatives are drawn from."""
-    events, edges = dataset.events, [test.edge.numpy()]
+    events, is_kept = dataset.events, np.zeros(len(dataset.events) + 1, dtype=bool)
+    is_kept[test.edge.numpy()] = True
     for end in (events.src, events.dst):
-        edges.append(np.zeros(dataset.num_nodes + 1, dtype=np.int64))
-        edges[-1][end.numpy()] = events.edge.numpy()
-    return events[torch.from_numpy(np.setdiff1d(np.concatenate(edges), 0) - 1)]
+        edge_of_node = np.zeros(dataset.num_nodes + 1, dtype=np.int64)
+        edge_of_node[end.numpy()] = events.edge.numpy()
+        is_kept[edge_of_node] = True
+    return events[torch.from_numpy(np.flatnonzero(is_kept[1:]))]
 
 
 def _plot_activity(events: Events, first_of_pair: np.ndarray, splits: Splits | None, clock: Clock, stem: Path) -> None:

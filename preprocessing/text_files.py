@@ -12,6 +12,7 @@ import tempfile
 import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import IO, Any, NamedTuple
@@ -22,7 +23,7 @@ import pyarrow.compute as pc
 
 from preprocessing.layout import COMMENT_MARK, DATE_THEN_CLOCK, Expected, Layout, find_layout
 from preprocessing.settings import Reading
-from preprocessing.table import Source, Table, check_size, duckdb_connection, matches
+from preprocessing.table import Column, Source, Table, check_size, duckdb_connection, matches
 from utils.errors import DiffDyGError
 
 _SAMPLE_LINES, _LONGEST_LINE, _BLOCK, _SPARE_FIELDS = 300, 2**24, 2**20, 4
@@ -37,6 +38,15 @@ class _Lines(NamedTuple):
     marked: np.ndarray  # it starts as comments do, and is one unless it has a row's fields
     unpaired: np.ndarray  # a quote opens a field, and does not close it on this line
     partial: np.ndarray  # it has more or fewer separators than a row; looked for from the first unpaired quote on
+    odd: np.ndarray  # it has an odd number of quotes; likewise
+
+    def has_plain_quotes(self, layout: Layout) -> bool:
+        """Whether quotes enclose nothing, and yet the lines are whole rows."""
+        is_row = ~self.partial | self.idle
+        stray = self.unpaired & is_row & np.append(is_row, True)[1:]
+        if layout.separator == "," and (self.odd.any() or not is_row.all()):  # text has commas too
+            return False
+        return bool(not layout.encloses and 2 * stray.sum() > self.unpaired.sum())
 
 
 @contextlib.contextmanager
@@ -114,11 +124,13 @@ def _read_json(path: Path, reading: Reading, names: list[str], wanted: Sequence[
     return table
 
 
-def _evenly_spaced(lines: pa.Array, text: str, layout: Layout) -> pa.Array:
-    """DuckDB knows no runs of spaces, which become tabs, and allows only one space before a quote."""
+def _delimited(lines: pa.Array, text: str, layout: Layout) -> pa.Array:
+    """With one character between fields, and no padding before a quote, as DuckDB needs them."""
     if layout.separator != " ":
-        padding = rf'(^|{re.escape(layout.separator)}) +"'
-        return pc.replace_substring_regex(lines, padding, r'\1"') if '  "' in text else lines
+        if layout.separator != layout.delimiter:
+            lines = pc.replace_substring(lines, layout.separator, layout.delimiter)
+        padding = rf'(^|{re.escape(layout.delimiter)}) +"'
+        return pc.replace_substring_regex(lines, padding, r'\1"') if '"' in text and '  "' in text else lines
     lines = pc.ascii_trim_whitespace(lines)
     if '"' in text:
         lines = pc.utf8_rtrim(pc.replace_substring_regex(lines, r'("[^"]*"\S*|\S+)\s*', "\\1\t"), "\t")
@@ -129,30 +141,41 @@ def _evenly_spaced(lines: pa.Array, text: str, layout: Layout) -> pa.Array:
 
 def _numbered_copy(path: Path, copy: Path, reading: Reading, layout: Layout, columns: int) -> _Lines:
     """Write the rows as UTF-8, each line after its number, so that none can go missing unnoticed."""
-    separator = layout.separator.replace(" ", "\t")
-    header = _evenly_spaced(pa.array([layout.header]), layout.header, layout)[0].as_py()
-    between, mark = re.escape(separator), "^$" if reading.comment else COMMENT_MARK
+    header = _delimited(pa.array([layout.header]), layout.header, layout)[0].as_py()
+    between, mark = re.escape(layout.delimiter), "^$" if reading.comment else COMMENT_MARK
     idle = [rf'^[\s"{between}]*$', rf"^\x{{feff}}?{re.escape(header)}\s*$", rf'{mark}+( [^\d"]*)?$']
     idle += [rf"{mark}+\t"] if layout.separator == " " else []
     idle += [rf"^\s*{re.escape(reading.comment)}"] if reading.comment not in ("", "none") else []
     field = rf' *"([^"]|"")*" *|( *[^" {between}][^{between}]*)?| +'
+    well_quoted = rf"^({field})({between}({field}))*$"
     found, any_unpaired = [np.zeros((len(_Lines._fields), 0), dtype=bool)], False
-    with copy.open("wb") as file:
+    with copy.open("wb") as file, ThreadPoolExecutor(1) as beside:
+        written = beside.submit(file.flush)
         for numbers, lines, text in _blocks(path, reading, columns, layout.skipped):
-            lines = _evenly_spaced(lines, text, layout)
+            lines = _delimited(lines, text, layout)
             found.append(np.zeros((len(_Lines._fields), len(lines)), dtype=bool))
             block = _Lines(*found[-1])
             block.idle[:] = matches(lines, "^(" + "|".join(pattern[1:] for pattern in idle) + ")")
-            if "#" in text or "%" in text or "//" in text:
+            if "#" in text or "%" in text or "/" in text:
                 block.marked[:] = matches(lines, mark)
+            if "\\" in text and '\\"' in text:  # as some databases escape a quote
+                doubled = pc.replace_substring(lines, '\\"', '""')
+                lines = pc.if_else(matches(doubled, well_quoted) & ~matches(lines, well_quoted), doubled, lines)
             if '"' in text:
-                block.unpaired[:] = ~matches(lines, rf"^({field})({between}({field}))*$")
+                block.unpaired[:] = ~matches(lines, well_quoted)
             if any_unpaired := any_unpaired or bool(block.unpaired.any()):
-                block.partial[:] = np.asarray(pc.count_substring(lines, separator)) != len(layout.names) - 1
-            numbered = pc.binary_join_element_wise(numbers.cast(pa.string()), lines, separator)
-            file.write(pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], numbered), "\n")[0].as_buffer())
-            file.write(b"\n")
+                block.odd[:] = np.asarray(pc.count_substring(lines, '"')) % 2
+                block.partial[:] = np.asarray(pc.count_substring(lines, layout.delimiter)) != len(layout.names) - 1
+            written.result()  # one block is written while the next is looked at
+            written = beside.submit(_write_numbered, file, numbers, lines, layout.delimiter)
+        written.result()
     return _Lines(*np.concatenate(found, axis=1))
+
+
+def _write_numbered(file: IO[bytes], numbers: pa.Array, lines: pa.Array, delimiter: str) -> None:
+    numbered = pc.binary_join_element_wise(numbers.cast(pa.string()), lines, delimiter)
+    file.write(pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], numbered), "\n")[0].as_buffer())
+    file.write(b"\n")
 
 
 def _parse(copy: Path, layout: Layout, wanted: Sequence[int], quotes: bool, may_span_lines: bool) -> pa.Table:
@@ -166,7 +189,7 @@ def _parse(copy: Path, layout: Layout, wanted: Sequence[int], quotes: bool, may_
     with duckdb_connection() as database:
         rows = database.read_csv(
             str(copy), columns={"line": "INTEGER"} | dict.fromkeys(fields, "VARCHAR"), header=False, auto_detect=False,
-            sep=layout.separator.replace(" ", "\t"), quotechar='"' * quotes, escapechar='"' * quotes, na_values="\0",
+            sep=layout.delimiter, quotechar='"' * quotes, escapechar='"' * quotes, na_values="\0",
             null_padding=True, ignore_errors=True, parallel=not may_span_lines, max_line_size=_LONGEST_LINE,
         )  # fmt: skip
         cells = ", ".join(fields[place] for place in wanted)
@@ -178,37 +201,41 @@ def _read(
 ) -> Table:
     with tempfile.TemporaryDirectory() as folder:
         lines = _numbered_copy(path, Path(folder, "rows"), reading, layout, len(wanted))
-        # Where whole rows hold quotes that enclose nothing, quotes are text. Between commas, that proves too little.
-        stray = lines.unpaired & ~lines.partial & np.append(~lines.partial | lines.idle, True)[1:]
-        is_text = layout.separator != "," and not layout.encloses and 2 * stray.sum() > lines.unpaired.sum()
-        decided["quotes"] = quotes = not is_text if reading.quotes is None else reading.quotes
-        rows = _parse(Path(folder, "rows"), layout, wanted, quotes, bool(quotes and lines.unpaired.any()))
+        decided["quotes"] = quotes = not lines.has_plain_quotes(layout) if reading.quotes is None else reading.quotes
+        misquoted = lines.unpaired & quotes
+        rows = _parse(Path(folder, "rows"), layout, wanted, quotes, may_span_lines=bool(misquoted.any()))
 
+    # DuckDB leaves out what it cannot parse, so each line is looked for among its rows. These masks are over lines.
     first_line = layout.skipped + 1
     starts, further = np.asarray(rows["line"]) - first_line, np.asarray(rows["further"])
-    fits, continues = np.zeros((2, len(stray)), dtype=bool)
+    fits, continues, swallows = np.zeros((3, len(misquoted)), dtype=bool)
     fits[starts] = rows["fits"]
-    swallows = np.zeros(len(stray), dtype=bool)
-    for start, count in zip(starts[further > 0], further[further > 0], strict=True):
-        continues[start + 1 : start + count + 1] = True
-        swallows[start] = all(lines.idle[line] or not lines.partial[line] for line in range(start, start + count + 1))
-    misquoted = quotes & lines.unpaired & ~fits & ~continues
-    swallows |= misquoted & ~np.append(fits | lines.idle | misquoted, True)[1:]
+    for start, end in zip(starts[further > 0], (starts + further + 1)[further > 0], strict=True):
+        continues[start + 1 : end], misquoted[start:end] = True, False
+        swallows[start] = (lines.idle[start:end] | ~lines.partial[start:end]).all()
+    swallows |= misquoted & lines.odd & ~np.append(fits | lines.idle, True)[1:]
     if swallows.any():
         raise DiffDyGError(
             f"{origin}, line {swallows.argmax() + first_line}: a quote is never closed, and takes in the next rows. "
             "Correct it, or give --quotes false if quotes are plain text."
         )
-    kept = np.flatnonzero(~continues & ~lines.idle & (fits | ~lines.marked))
+    kept = np.flatnonzero(~continues & ~lines.idle & (fits | misquoted | ~lines.marked))
     if not np.array_equal(kept, starts):
         row_of_line = np.full(len(fits), -1)
         row_of_line[starts] = np.arange(len(starts))
         rows = rows.take(pa.array(row_of_line[kept], mask=row_of_line[kept] < 0))
-    columns = {place: pc.utf8_trim_whitespace(rows[f"c{place}"]) for place in wanted}
-    if continues.any():  # a value of several lines holds their numbers
-        numbers = rf"\n\d+(\t|{re.escape(layout.separator)})"
-        columns = {place: pc.replace_substring_regex(cells, numbers, "\n") for place, cells in columns.items()}
+
+    columns = {place: _restored(rows[f"c{place}"], layout, spans_lines=bool(continues.any())) for place in wanted}
     table = Table(origin, columns, kept + first_line, "line", layout.skipped + len(fits) - len(kept))
     table.reject(misquoted[kept], "a quote is out of place (--quotes false takes quotes as plain text)")
     table.reject(~fits[kept], f"it does not have the table's {len(layout.names)} fields")
     return table
+
+
+def _restored(cells: Column, layout: Layout, spans_lines: bool) -> Column:
+    """A value in quotes may hold the copy's line numbers and delimiters."""
+    if spans_lines:
+        cells = pc.replace_substring_regex(cells, rf"\n\d+{re.escape(layout.delimiter)}", "\n")
+    if len(layout.separator) > 1:
+        cells = pc.replace_substring(cells, layout.delimiter, layout.separator)
+    return pc.utf8_trim_whitespace(cells)

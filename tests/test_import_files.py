@@ -167,14 +167,28 @@ def test_every_line_is_counted_and_bad_ones_are_named():
 
 def test_two_stray_quotes_do_not_swallow_the_rows_between():
     text = 'u,i,t,note\na,b,1,"Night\na,c,2,\na,d,3,12"\na,e,4,'
-    with pytest.raises(DiffDyGError, match="line 2: a quote is never closed"):
-        imported(text, skip_bad_rows=True)
+    for damaged in (text, text.replace('12"', "12")):
+        with pytest.raises(DiffDyGError, match="line 2: a quote is never closed"):
+            imported(damaged, skip_bad_rows=True)
     for found in (imported(text, quotes=False), imported(text.replace(",", "\t"))):
         assert found.ids.names == list("abcde")
 
 
+@pytest.mark.parametrize(
+    ("text", "name"),
+    [
+        ('u,i,t\na,"Odd Bob" Example,1\na,b,2', '"Odd Bob" Example'),
+        ('"u";"i";"t"\n"a";"say \\"hi\\"";"1"\n"a";"b";"2"', 'say "hi"'),
+        ('u::i::t\na::"x::y"::1\na::b:c::2', "x::y"),
+        ('u,i,t\na,   "x, y" ,1\na,b,2', "x, y"),
+    ],
+)
+def test_quotes_inside_an_id(text, name):
+    assert as_rows(imported(text))[0] == ("a", name, 1)
+
+
 def test_layout_flags():
-    assert_clean(imported(CSV.replace(",", "~"), separator="~", features="price"))
+    assert_clean(imported(CSV.replace(",", "<sep>"), separator="<sep>", features="price"))
     assert as_rows(imported("0,1,2\na,b,5\n")) == [("a", "b", 5)]
     with pytest.raises(DiffDyGError, match="--header true or --header false"):
         imported("0,1,2\n3,4,5\n")
