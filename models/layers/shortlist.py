@@ -1,6 +1,5 @@
 """A source's likely destinations and the evidence for each, read from the graph's own index of nodes."""
 
-import threading
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
@@ -9,15 +8,13 @@ import torch
 from torch import Tensor
 
 from models.layers import shortlist_walk as walk
-from models.layers.history_features import HistoryFeatures
+from utils.data.events import pair_key
 from utils.sampling.event_index import SortedRun
 from utils.sampling.temporal_graph import TemporalGraph
 
-LONGEST = 2048
-QUERIES_AT_ONCE = 256
+QUERIES_AT_ONCE = 128
 _LEAST_FOR_A_THREAD = 16
 _NO_ENTRIES = SortedRun(*torch.empty(2, 0, dtype=torch.long))
-_of_this_thread = threading.local()
 
 
 class Shortlists(NamedTuple):
@@ -31,22 +28,22 @@ class Shortlists(NamedTuple):
     seeds: Tensor
 
 
-def find_shortlists(past: TemporalGraph, src: Tensor, time: Tensor, length: int, clock: HistoryFeatures) -> Shortlists:
-    """A walk for each query. The clock's tick and windows affect the columns, but not which nodes are listed."""
+def find_shortlists(past: TemporalGraph, src: Tensor, time: Tensor, length: int, tick: float) -> Shortlists:
+    """A walk for each query. Ages are counted in ticks, which affects the columns, but not which nodes are listed."""
     graph, count = _graph(past), len(src)
-    queries = [_array(part) for part in (src, time, past.cutoff(time), past.cutoff(time[:, None] - clock.windows))]
+    sources, times, cutoffs = _array(src), _array(time), _array(past.cutoff(time))
     found = walk.Found(
         np.zeros((count, length), np.int64),
         np.zeros((count, length, walk.COLUMNS), np.float32),
-        np.zeros((count, length, walk.EVIDENCE), np.int64),
+        np.zeros((count, length, walk.EVIDENCE), np.int32),
         np.zeros((count, length, 3), np.int32),
         np.zeros((count, walk.SOURCE_COLUMNS), np.float32),
         np.zeros((count, walk.SEEDS), np.int64),
     )
 
     def walk_some(rows: slice) -> None:
-        some = walk.Queries(*(part[rows] for part in queries))
-        walk.walk(graph, _scratch(length), some, float(clock.tick), walk.Found(*(part[rows] for part in found)))
+        results = walk.Found(*(part[rows] for part in found))
+        walk.walk(graph, _scratch(length), sources[rows], times[rows], cutoffs[rows], tick, results)
 
     threads = max(1, min(torch.get_num_threads(), count // _LEAST_FOR_A_THREAD))
     first, *others = (slice(count * k // threads, count * (k + 1) // threads) for k in range(threads))
@@ -59,11 +56,18 @@ def find_shortlists(past: TemporalGraph, src: Tensor, time: Tensor, length: int,
 
 def likely_destinations(past: TemporalGraph, src: Tensor, time: Tensor, count: int) -> Tensor:
     """Distinct destinations [B, count], the most promising first and padded with 0. It needs no fitting."""
-    clock, length = HistoryFeatures().to(past.device), min(count, LONGEST)
+    length = min(count, walk.LONGEST)
     nodes = src.new_zeros(len(src), count)
     for rows in time.argsort().split(QUERIES_AT_ONCE):
-        nodes[rows, :length] = find_shortlists(past, src[rows], time[rows], length, clock).nodes.to(src.device)
+        nodes[rows, :length] = find_shortlists(past, src[rows], time[rows], length, 1.0).nodes.to(src.device)
     return nodes
+
+
+def distinct_queries(src: Tensor, time: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The distinct sources and times, in time order, and which of them each row is."""
+    times, moment = time.unique(return_inverse=True)
+    keys, query_of = pair_key(moment, src).unique(return_inverse=True)
+    return keys & 0xFFFFFFFF, times[keys >> 32], query_of
 
 
 def recent_popularity(past: TemporalGraph, nodes: Tensor, time: Tensor) -> Tensor:
@@ -75,8 +79,7 @@ def recent_popularity(past: TemporalGraph, nodes: Tensor, time: Tensor) -> Tenso
 
 def overwrite_listed(scores: Tensor, nodes: Tensor, list_of: Tensor, listed: Tensor, listed_scores: Tensor) -> None:
     """Give nodes [B, C] the scores that they have on their row's list. `list_of` [B] picks it among [L, S]."""
-    arrays = map(_array, (listed, listed_scores, list_of, nodes))
-    walk.copy_listed(_scratch(0), *arrays, scores.numpy())
+    walk.copy_listed(_scratch(0), _array(listed), _array(listed_scores), _array(list_of), _array(nodes), scores.numpy())
 
 
 def _array(tensor: Tensor) -> np.ndarray:
@@ -91,14 +94,22 @@ def _graph(past: TemporalGraph) -> walk.Graph:
 
 
 def _scratch(length: int) -> walk.Scratch:
-    """Kernels leave the hash table empty, so a thread can use its arrays again."""
-    if not hasattr(_of_this_thread, "arrays"):
-        _of_this_thread.arrays = (
-            np.zeros(2**walk.HASH_BITS + 1, np.int32),
-            np.zeros((walk.MOST_NODES, walk.NOTES), np.int64),
-            np.zeros((walk.OWN_ENTRIES + 1, walk.PAIR_END), np.float32),
-            np.zeros((walk.MOST_NODES, walk.WALK_END - walk.PAIR_END), np.float32),
-            np.zeros(walk.MOST_NODES, np.float32),
-            np.zeros(LONGEST, np.int64),
-        )
-    return walk.Scratch(*_of_this_thread.arrays, np.zeros(length, np.int64), np.zeros(length, np.float32))
+    worth = np.empty(walk.MOST_NODES, np.float32)
+    scratch = walk.Scratch(
+        slot_at=np.zeros(2**walk.HASH_BITS + 1, np.int16),
+        notes=np.empty((walk.MOST_NODES, walk.NOTES), np.int32),
+        pair=np.empty((walk.OWN_ENTRIES + 1, walk.PAIR_END), np.float32),
+        sums=np.empty((walk.MOST_NODES, walk.WALK_END), np.float32),
+        worth=worth,
+        worth_bits=worth.view(np.int32),
+        grades=np.empty(walk.GRADES, np.int32),
+        chosen=np.empty(walk.MOST_NODES, np.int32),
+        entries=np.empty(walk.OWN_ENTRIES, np.int64),
+        others=np.empty(walk.OWN_ENTRIES, np.int64),
+        bridges=np.empty((walk.FIRST_SEED_ENTRIES, 4), np.int64),
+        seen=np.zeros(2**walk.HASH_BITS + 1, np.int32),
+        popular=np.empty(length, np.int64),
+        popularity=np.empty(length, np.float32),
+    )
+    scratch.notes[0] = scratch.sums[0] = 0  # what a node without a slot reads
+    return scratch

@@ -3,7 +3,8 @@
     source ── partner ── peer ── the peer's other partners
 
 The source's latest partners are the *seeds*. A *peer* is another node that met a seed. A *co-visit* is a peer's event
-just before or after the one with the seed. Every step has a fixed budget, so a walk costs the same in any graph.
+just before or after the one with the seed. A *moment* is a distinct time among the source's events, such as a basket.
+Every step has a fixed budget, so a walk costs about the same in any graph.
 """
 
 from typing import NamedTuple
@@ -18,48 +19,53 @@ Array = np.ndarray
 History = tuple[int, int, int, int]
 
 OWN_ENTRIES = 2048  # of the source's, the latest
-SEEDS = 24
-FIRST_SEED_ENTRIES, LAST_SEED_ENTRIES = 128, 16  # searched for peers
+SEEDS, FIRST_SEED_ENTRIES, LAST_SEED_ENTRIES = 24, 96, 10  # the entries are searched for peers
 COVISITS_EACH_WAY = 4
-CLOSEST_PEERS, PEER_ENTRIES = 40, 16
-DESTINATION_ENTRIES = 12
+CLOSEST_PEERS, PEER_ENTRIES = 40, 32
+CANDIDATE_ENTRIES, RETURNING_ENTRIES = 12, 160
 LATEST_EVENTS = 64  # of the whole graph; popularity is counted anew after each such block
-POPULAR_EVENTS, POPULAR_IN_FULL = 2**17, 768  # how far back popularity looks, and how far without skipping events
+POPULAR_EVENTS, POPULAR_IN_FULL = 2**15, 1024  # how far back popularity looks, and how far without skipping events
+LONGEST = 2048  # of lists
+MOST_NODES = 2**14  # more than these budgets can reach
+HASH_BITS, GRADES = 15, 2**11
 LONG_AGO = 2.0**22  # in events or ticks. Freshness is this over an age, so that 0 can stand for "never".
 
-HASH_BITS = 15
-MOST_NODES = 2**14  # more than the budgets above can reach
-
 # fmt: off
-# A candidate's columns. First, what the source's own events say of it.
+# A candidate's columns, each scaled so that log(1 + x) spreads it well. First, what the walk adds up.
 (
-    SENT, RECEIVED, SENT_MOMENTS, SENT_FRESHNESS, RECEIVED_FRESHNESS, FIRST_FRESHNESS, SECOND_FRESHNESS,
-    MET_IN_EVENTS, MET_IN_MOMENTS, MET_IN_PARTNERS, SENT_SHORT, SENT_LONG, SENT_SHARE, FOLLOWED, ANSWERED, BUSY_SINCE,
-    IS_SOURCE, SENT_IN_WINDOWS,
-) = range(18)
-PAIR_END = SENT_IN_WINDOWS + 6
-# Then what the walk adds up.
+    COVISITS, COVISIT_WEIGHT, COVISITS_AFTER, COVISITS_OF_LATEST, FRESH_COVISITS, CLOSE_COVISITS, FAMILIAR_COVISITS,
+    SHARED_SEEDS, SIMILARITY, FRESH_SIMILARITY, PEERS_CHOICE, FRESH_PEERS_CHOICE, ALIKE_CHOICE, FRESH_ALIKE_CHOICE,
+    POPULAR, WALK_END,
+) = range(16)
+# Then what the source's own events say of it.
 (
-    COVISITS, COVISIT_WEIGHT, COVISITS_AFTER, COVISITS_OF_LATEST, FRESH_COVISITS, CLOSE_COVISITS, COVISIT_SEEDS,
-    SHARED, SIMILARITY, FRESH_SIMILARITY, PEERS_CHOICE, FRESH_PEERS_CHOICE, POPULAR, PROMISE, WALK_END,
-) = range(PAIR_END, PAIR_END + 15)
+    SENT, SENT_MOMENTS, SENT_SHARE, SENT_RUNS, SENT_RANK, SENT_FRESHNESS, SECOND_FRESHNESS, SENT_SHORT, SENT_LONG,
+    SENT_LATELY, ACTIVATION, FOLLOWED_LATEST, RECEIVED, RECEIVED_RANK, RECEIVED_FRESHNESS, AWAITS_ANSWER,
+    FIRST_FRESHNESS, MET_IN_EVENTS, MET_IN_MOMENTS, MET_IN_PARTNERS, IS_SOURCE, PAIR_END,
+) = range(WALK_END, WALK_END + 22)
 # Then what its own events say.
 (
-    PEERS_AMONG_LATEST, PARTNERS_AMONG_LATEST, EVENTS, LAST_FRESHNESS, LAST_SENT_FRESHNESS, OLDEST_FRESHNESS,
-    LAST_IN_EVENTS, PACE_4, PACE_16, PACE_64, SENT_AMONG_LATEST, CHANGES_AMONG_LATEST, EVENTS_IN_WINDOWS,
-) = range(WALK_END, WALK_END + 13)
-COLUMNS = EVENTS_IN_WINDOWS + 6
+    BUSY_SINCE, RETURNING, PEERS_AMONG_LATEST, EVENTS, LAST_FRESHNESS, LAST_SENT_FRESHNESS, OLDEST_FRESHNESS,
+    LAST_IN_EVENTS, PACE_4, PACE_16, PACE_64, PACE_256, SENT_AMONG_LATEST, CHANGES_AMONG_LATEST, COLUMNS,
+) = range(PAIR_END, PAIR_END + 15)
 # The source's columns.
 (
-    OWN_EVENTS, OWN_SENT, OWN_MOMENTS, OWN_PARTNERS, OWN_REPEATS, OWN_LATEST_REPEATS, OWN_FRESHNESS,
-    OWN_OLDEST_FRESHNESS, OWN_LAST_WAS_SENT, SOURCE_COLUMNS,
-) = range(10)
-# What is noted of each node that a walk reaches.
-NODE, PLACE, IS_DESTINATION, LAST_MET, LAST_MOMENT, COVISITED_FROM, PEER_OF, PEERS_FROM, NOTES = range(9)
-# The entries that a candidate's event features are read from.
-WITH_SOURCE, WITH_SEED, OWN_LATEST = range(3)
-EVIDENCE = OWN_LATEST + 4
+    OWN_EVENTS, OWN_SENT, OWN_MOMENTS, OWN_PARTNERS, OWN_REPEATS, OWN_LATEST_REPEATS, OWN_STAYS, OWN_ANSWERS,
+    OWN_FRESHNESS, OWN_SECOND_FRESHNESS, OWN_OLDEST_FRESHNESS, OWN_LAST_WAS_SENT, SEEDS_EVENTS, SEEDS_FRESHNESS,
+    SOURCE_COLUMNS,
+) = range(15)
 # fmt: on
+GROUPS = {
+    "pair": [*range(WALK_END, PEERS_AMONG_LATEST)],
+    "covisits": [*range(SHARED_SEEDS)],
+    "neighbors": [*range(SHARED_SEEDS, PEERS_CHOICE)],
+    "peers": [*range(PEERS_CHOICE, POPULAR), PEERS_AMONG_LATEST],
+    "popularity": [POPULAR, *range(EVENTS, COLUMNS)],
+}
+# What is noted of each node that a walk reaches. The last three have a bit for each seed that leads to it.
+NODE, CELL, IS_DESTINATION, LAST_MET, LAST_MOMENT, BY_COVISIT, AS_PEER, BY_PEER, NOTES = range(9)
+# The entries that a candidate's event features are read from.
+WITH_SOURCE, WITH_SEED, OWN_LATEST, EVIDENCE = 0, 1, 2, 6
 
 
 class Run(NamedTuple):
@@ -77,23 +83,29 @@ class Graph(NamedTuple):
     times: Array
 
 
-class Queries(NamedTuple):
-    src: Array
-    time: Array
-    cutoff: Array
-    window_starts: Array  # [B, windows], as cutoffs
+class Query(NamedTuple):
+    src: int
+    time: float
+    cutoff: int
+    tick: float
 
 
 class Scratch(NamedTuple):
     """Each node that a walk reaches gets the next slot, from 1. So partners come first, the latest in slot 1."""
 
     slot_at: Array  # a hash table of slots; its last cell counts them
+    seen: Array  # a hash table of marks; its last cell is the mark in use
     notes: Array  # [slots, NOTES]
+    sums: Array  # [slots, WALK_END]
     pair: Array  # [partners, PAIR_END]
-    sums: Array  # [slots, WALK_END - PAIR_END]
     worth: Array  # [slots], what `_choose` chooses by
+    worth_bits: Array  # the same memory as whole numbers
+    grades: Array
     chosen: Array
-    popular: Array
+    entries: Array  # what `_fetch` read
+    others: Array
+    bridges: Array  # [peers of a seed, 4]: the entry, then the first, the middle and the end of its co-visits
+    popular: Array  # [S]
     popularity: Array
 
 
@@ -103,45 +115,43 @@ class Found(NamedTuple):
     nodes: Array  # [B, S], the most promising first
     columns: Array  # [B, S, COLUMNS]
     evidence: Array  # [B, S, EVIDENCE]
-    led_by: Array  # [B, S, 3], a bit for each seed that leads to the node: by a co-visit, directly, and through a peer
+    led_by: Array  # [B, S, 3], the notes from BY_COVISIT on
     source_columns: Array  # [B, SOURCE_COLUMNS]
     seeds: Array  # [B, SEEDS], the source's last entry with each
 
 
-@step
-def _bisect(values: Array, low: int, high: int, value: int) -> int:
-    while low < high:
-        middle = (low + high) >> 1
-        if values[middle] < value:
-            low = middle + 1
-        else:
-            high = middle
-    return low
+# Reading the index
 
 
 @step
 def _count_below(keys: Array, start: int, count: int, cutoff: int) -> int:
     """Of one group's entries. Searched from the latest backwards, since most cutoffs are recent."""
-    bound, high, stride = (keys[start] >> 32 << 32) | cutoff, start + count, 1
-    while high - stride >= start and keys[high - stride] >= bound:
+    high, stride = start + count, 1
+    while high - stride >= start and keys[high - stride] & 0xFFFFFFFF >= cutoff:
         high -= stride
         stride *= 4
-    return _bisect(keys, max(start, high - stride + 1), high, bound) - start
+    low = max(start, high - stride + 1)
+    while low < high:
+        middle = (low + high) >> 1
+        low, high = (middle + 1, high) if keys[middle] & 0xFFFFFFFF < cutoff else (low, middle)
+    return low - start
 
 
 @step
 def _find(run: Run, node: int, cutoff: int) -> tuple[int, int]:
     size = len(run.groups) - 1
-    if size == 0:
+    if size == 0 or node < 1:
         return 0, 0
     # Ids count from 1, so only the ids without events leave a node's rank in doubt.
-    missing = run.groups[size - 1] - size
-    high = max(0, min(node - 1, size))
-    rank = _bisect(run.groups, min(high, max(0, node - 1 - missing)), high, node)
-    if run.groups[rank] != node:
+    missing, high = run.groups[size - 1] - size, min(node - 1, size)
+    low = min(high, max(0, node - 1 - missing))
+    while low < high:
+        middle = (low + high) >> 1
+        low, high = (middle + 1, high) if run.groups[middle] < node else (low, middle)
+    if run.groups[low] != node:
         return 0, 0
-    start = run.starts[rank]
-    return start, _count_below(run.keys, start, run.starts[rank + 1] - start, cutoff)
+    start = run.starts[low]
+    return start, _count_below(run.keys, start, run.starts[low + 1] - start, cutoff)
 
 
 @step
@@ -167,61 +177,116 @@ def _rank(graph: Graph, history: History, entry: int) -> int:
 
 
 @step
-def _place(scratch: Scratch, node: int) -> int:
+def _fetch_others(graph: Graph, scratch: Scratch, count: int) -> None:
+    """In a loop of its own, without branches, the processor waits for many of these far-flung reads at once."""
+    for place in range(count):
+        scratch.others[place] = graph.ends[scratch.entries[place] ^ 1]
+
+
+@step
+def _fetch(graph: Graph, scratch: Scratch, history: History, most: int) -> int:
+    """Put the latest entries in `entries`, the latest first, and their other ends in `others`. Return how many."""
+    count = min(most, history[3])
+    for back in range(count):
+        scratch.entries[back] = _entry(graph, history, history[3] - 1 - back)
+    _fetch_others(graph, scratch, count)
+    return count
+
+
+# The nodes that a walk has reached
+
+
+@step
+def _hash(node: int) -> int:
+    return (node * 0x9E3779B1 & 0xFFFFFFFF) >> (32 - HASH_BITS)
+
+
+@step
+def _cell(scratch: Scratch, node: int) -> int:
     """The hash table's cell that holds the node's slot, or else the empty one that would."""
-    place = (node * 0x9E3779B1 & 0xFFFFFFFF) >> (32 - HASH_BITS)
-    while scratch.slot_at[place] and scratch.notes[scratch.slot_at[place], NODE] != node:
-        place = (place + 1) & (2**HASH_BITS - 1)
-    return place
+    cell = _hash(node)
+    while scratch.slot_at[cell] and scratch.notes[scratch.slot_at[cell], NODE] != node:
+        cell = (cell + 1) & (2**HASH_BITS - 1)
+    return cell
 
 
 @step
 def _slot(scratch: Scratch, node: int) -> int:
-    place = _place(scratch, node)
-    if not scratch.slot_at[place]:
+    cell = _cell(scratch, node)
+    if not scratch.slot_at[cell]:
         slot = scratch.slot_at[-1] + 1
-        scratch.slot_at[place] = scratch.slot_at[-1] = slot
+        scratch.slot_at[cell] = scratch.slot_at[-1] = slot
         for note in range(NOTES):
             scratch.notes[slot, note] = 0
-        for column in range(WALK_END - PAIR_END):
+        for column in range(WALK_END):
             scratch.sums[slot, column] = 0
-        scratch.notes[slot, NODE], scratch.notes[slot, PLACE] = node, place
-    return scratch.slot_at[place]
+        scratch.notes[slot, NODE], scratch.notes[slot, CELL] = node, cell
+    return scratch.slot_at[cell]
 
 
 @step
-def _reach(graph: Graph, scratch: Scratch, entry: int) -> int:
-    """The slot of the node at an entry's other end."""
-    slot = _slot(scratch, graph.ends[entry ^ 1])
-    scratch.notes[slot, IS_DESTINATION] |= ~entry & 1
-    return slot
+def _reach(scratch: Scratch, first: int, end: int) -> int:
+    """Replace some fetched `others` by their slots, and return how many of them are partners of the source."""
+    partners = 0
+    for place in range(first, end):
+        slot = scratch.others[place] = _slot(scratch, scratch.others[place])
+        scratch.notes[slot, IS_DESTINATION] |= ~scratch.entries[place] & 1
+        partners += scratch.notes[slot, LAST_MET] > 0
+    return partners
 
 
 @step
 def _forget(scratch: Scratch) -> None:
     for slot in range(1, scratch.slot_at[-1] + 1):
-        scratch.slot_at[scratch.notes[slot, PLACE]] = 0
+        scratch.slot_at[scratch.notes[slot, CELL]] = 0
     scratch.slot_at[-1] = 0
 
 
 @step
 def _choose(scratch: Scratch, slots: int, most: int) -> int:
-    """Put the slots of the highest positive worth in `chosen`, the best first, and return how many they are."""
-    worth, chosen, count = scratch.worth, scratch.chosen, 0
+    """Put the slots of the highest worth above 0 in `chosen`, the best and then the first, and return how many."""
+    worth, grades, chosen = scratch.worth, scratch.grades, scratch.chosen
+    # A counting sort by the float's leading bits leaves an insertion sort little to do.
+    for grade in range(GRADES):
+        grades[grade] = 0
     for slot in range(1, slots + 1):
-        if worth[slot] > (worth[chosen[most - 1]] if count == most else 0):
-            count = min(count + 1, most)
-            place = count - 1
-            while place and worth[chosen[place - 1]] < worth[slot]:
-                chosen[place] = chosen[place - 1]
-                place -= 1
-            chosen[place] = slot
-    return count
+        grades[scratch.worth_bits[slot] >> 20] += 1
+    lowest, count = GRADES, 0
+    while lowest > 1 and count < most:
+        lowest -= 1
+        grades[lowest], count = count, count + grades[lowest]
+    for slot in range(1, slots + 1):
+        grade = scratch.worth_bits[slot] >> 20
+        if grade >= lowest:
+            chosen[grades[grade]] = slot
+            grades[grade] += 1
+    for end in range(1, count):
+        slot, place = chosen[end], end
+        while place and worth[chosen[place - 1]] < worth[slot]:
+            chosen[place] = chosen[place - 1]
+            place -= 1
+        chosen[place] = slot
+    return min(count, most)
+
+
+@step
+def _choose_by(scratch: Scratch, column: int, most: int) -> int:
+    for slot in range(1, scratch.slot_at[-1] + 1):
+        scratch.worth[slot] = scratch.sums[slot, column]
+    return _choose(scratch, scratch.slot_at[-1], most)
+
+
+# Measures of time
 
 
 @step
 def _freshness(age: float) -> float:
     return LONG_AGO / (1 + age)
+
+
+@step
+def _fresh_in_ticks(graph: Graph, query: Query, entry: int) -> float:
+    return _freshness((query.time - graph.times[entry >> 1]) / query.tick)
 
 
 @step
@@ -232,54 +297,69 @@ def _nearness(entry: int, other: int, cutoff: int) -> float:
 
 
 @step
+def _pace(graph: Graph, history: History, count: int, cutoff: int) -> float:
+    """A node's share of the graph's entries since its `count`th latest, or since its first. It is below 1."""
+    count = min(count, history[3])
+    return count / (cutoff - _entry(graph, history, history[3] - count) + 2 * LATEST_EVENTS) if count else 0.0
+
+
+# The walk
+
+
+@step
 def _count_popular(graph: Graph, scratch: Scratch, cutoff: int) -> None:
     """Count destinations in a sample of events that thins out with age, so that every time scale has the same say."""
     age = 1
     while age < min(POPULAR_EVENTS, cutoff // 2):
-        scratch.sums[_reach(graph, scratch, cutoff - 2 * age), 0] += 1
+        scratch.sums[_slot(scratch, graph.ends[cutoff - 2 * age + 1]), POPULAR] += 1
         age += 1 + age // POPULAR_IN_FULL
-    slots = scratch.slot_at[-1]
-    for slot in range(1, slots + 1):
-        scratch.worth[slot] = scratch.sums[slot, 0]
-    count = _choose(scratch, slots, len(scratch.popular))
+    count = _choose_by(scratch, POPULAR, len(scratch.popular))
     for place in range(len(scratch.popular)):
-        scratch.popular[place] = scratch.notes[scratch.chosen[place], NODE] if place < count else 0
-        scratch.popularity[place] = scratch.worth[scratch.chosen[place]]
+        slot = scratch.chosen[place] if place < count else 0
+        scratch.popular[place], scratch.popularity[place] = scratch.notes[slot, NODE], scratch.sums[slot, POPULAR]
     _forget(scratch)
 
 
 @step
-def _read_source(graph: Graph, scratch: Scratch, queries: Queries, row: int, tick: float, own: Array) -> None:
-    """Give each partner a slot and its pair columns. A *moment* is a distinct time among the source's events."""
-    now, cutoff = queries.time[row], queries.cutoff[row]
-    history = _history(graph, queries.src[row], cutoff)
-    size, notes = history[3], scratch.notes
-    moment, moment_time, next_sent_to = 0, now, 0
-    for rank in range(size - 1, max(size - OWN_ENTRIES, 0) - 1, -1):
-        entry = _entry(graph, history, rank)
-        slot, time = _slot(scratch, graph.ends[entry ^ 1]), graph.times[entry >> 1]
-        moment += time != moment_time
-        moment_time, fresh, pair = time, _freshness((now - time) / tick), scratch.pair[slot]
+def _read_source(graph: Graph, scratch: Scratch, query: Query, own: Array) -> None:
+    """Give each partner a slot and its pair columns, and fill in the source's `own` columns."""
+    history, notes = _history(graph, query.src, query.cutoff), scratch.notes
+    moment, moment_time, next_sent_to, destinations, senders = 0, query.time, 0, 0, 0
+    for back in range(_fetch(graph, scratch, history, OWN_ENTRIES)):
+        entry, slot = scratch.entries[back], _slot(scratch, scratch.others[back])
+        pair, fresh = scratch.pair[slot], _fresh_in_ticks(graph, query, entry)
+        moment += graph.times[entry >> 1] != moment_time
+        moment_time = graph.times[entry >> 1]
         if not notes[slot, LAST_MET]:
             notes[slot, LAST_MET], notes[slot, IS_DESTINATION] = entry, 1
-            for column in range(PAIR_END):
+            for column in range(WALK_END, PAIR_END):
                 pair[column] = 0
-            pair[MET_IN_EVENTS] = _freshness((cutoff - entry) / 2)
+            pair[MET_IN_EVENTS] = _freshness((query.cutoff - entry) / 2)
             pair[MET_IN_MOMENTS], pair[MET_IN_PARTNERS] = OWN_ENTRIES / moment, OWN_ENTRIES / slot
-            pair[IS_SOURCE] = notes[slot, NODE] == queries.src[row]
+            pair[AWAITS_ANSWER], pair[IS_SOURCE] = 8 * (entry & 1), notes[slot, NODE] == query.src
         pair[FIRST_FRESHNESS] = own[OWN_OLDEST_FRESHNESS] = fresh
-        if rank == size - 1:
+        if back == 0:
             own[OWN_FRESHNESS], own[OWN_LAST_WAS_SENT] = fresh, ~entry & 1
+        if moment == 2:
+            own[OWN_SECOND_FRESHNESS] = fresh
         if slot == 1 and next_sent_to:
-            scratch.pair[next_sent_to, FOLLOWED] += 1
+            scratch.pair[next_sent_to, FOLLOWED_LATEST] += 1
+
         if entry & 1:
+            if not pair[RECEIVED]:
+                senders += 1
+                pair[RECEIVED_RANK], pair[RECEIVED_FRESHNESS] = 64 / senders, fresh
             pair[RECEIVED] += 1
-            pair[RECEIVED_FRESHNESS] = max(pair[RECEIVED_FRESHNESS], fresh)
-            pair[ANSWERED] += next_sent_to == slot
+            own[OWN_ANSWERS] += next_sent_to == slot
             continue
-        next_sent_to = slot
+        if not pair[SENT]:
+            destinations += 1
+            pair[SENT_RANK], pair[SENT_FRESHNESS] = 64 / destinations, fresh
         pair[SENT] += 1
+        pair[SENT_RUNS] += next_sent_to != slot
         own[OWN_SENT] += 1
+        own[OWN_STAYS] += (next_sent_to == slot) * 100 / (10 + moment)
+        next_sent_to = slot
         if notes[slot, LAST_MOMENT] != moment:
             notes[slot, LAST_MOMENT] = moment
             if pair[SENT_MOMENTS]:
@@ -287,197 +367,224 @@ def _read_source(graph: Graph, scratch: Scratch, queries: Queries, row: int, tic
                 own[OWN_LATEST_REPEATS] += slot <= 4
                 pair[SECOND_FRESHNESS] = max(pair[SECOND_FRESHNESS], fresh)
             pair[SENT_MOMENTS] += 1
-            pair[SENT_FRESHNESS] = max(pair[SENT_FRESHNESS], fresh)
             pair[SENT_SHORT] += 100 / (2 + moment) ** 2
             pair[SENT_LONG] += 100 / (10 + moment)
-        for window in range(queries.window_starts.shape[1]):
-            pair[SENT_IN_WINDOWS + window] += entry >= queries.window_starts[row, window]
-    own[OWN_EVENTS], own[OWN_MOMENTS], own[OWN_PARTNERS] = size, moment, scratch.slot_at[-1]
+            pair[SENT_LATELY] += 100 / (1 + (query.cutoff - entry) / (8 + query.cutoff / 10)) ** 2
+            pair[ACTIVATION] += np.sqrt(fresh)
+    own[OWN_EVENTS], own[OWN_MOMENTS], own[OWN_PARTNERS] = history[3], moment, scratch.slot_at[-1]
+    for slot in range(1, scratch.slot_at[-1] + 1):
+        scratch.pair[slot, SENT_SHARE] = 100 * scratch.pair[slot, SENT_MOMENTS] / moment
 
 
 @step
-def _visit_peers(graph: Graph, scratch: Scratch, src: int, seed: int, cutoff: int) -> None:
-    """Add up the peers of one seed, and their co-visits."""
-    notes, sums, bit = scratch.notes, scratch.sums, 1 << (seed - 1)
-    history = _history(graph, notes[seed, NODE], cutoff)
-    size = history[3]
-    budget = min(size, max(LAST_SEED_ENTRIES, 2 * FIRST_SEED_ENTRIES // (1 + seed)))
-    is_latest = scratch.pair[seed, MET_IN_MOMENTS] == OWN_ENTRIES
-    seed_weight = 100 / (2 + seed) / np.sqrt(budget)
-    for rank in range(size - 1, size - 1 - budget, -1):
-        bridge = _entry(graph, history, rank)
-        node = graph.ends[bridge ^ 1]
-        if node == src:
-            continue
-        peer = _reach(graph, scratch, bridge)
-        if notes[peer, PEER_OF] & bit:
-            continue
-        notes[peer, PEER_OF] |= bit
-        together = _nearness(bridge, notes[seed, LAST_MET], cutoff)
-        sums[peer, SHARED - PAIR_END] += 1
-        sums[peer, SIMILARITY - PAIR_END] += seed_weight * (1 + together)
-        sums[peer, FRESH_SIMILARITY - PAIR_END] += 10 * seed_weight * _nearness(bridge, cutoff, cutoff)
+def _describe_seed(graph: Graph, history: History, met: int, own: Array) -> None:
+    """Whether the source goes for the well known and the just active, by the seed's state when they last met."""
+    earlier, share = _rank(graph, history, met & ~1), 1 / min(own[OWN_PARTNERS], SEEDS)
+    if earlier:
+        own[SEEDS_EVENTS] += share * np.log1p(earlier) ** 2
+        own[SEEDS_FRESHNESS] += share * np.sqrt(_freshness(met - _entry(graph, history, earlier - 1)))
 
-        theirs = _history(graph, node, cutoff)
-        middle = _rank(graph, theirs, bridge ^ 1)
-        for near in range(max(0, middle - COVISITS_EACH_WAY), min(theirs[3], middle + COVISITS_EACH_WAY + 1)):
-            entry = _entry(graph, theirs, near)
-            slot = _reach(graph, scratch, entry)
-            if slot == seed:
-                continue
-            weight = 10 * seed_weight / (1 + abs(near - middle))
-            sums[slot, COVISITS - PAIR_END] += 1
-            sums[slot, COVISIT_WEIGHT - PAIR_END] += weight
-            sums[slot, COVISITS_AFTER - PAIR_END] += weight * (near > middle)
-            sums[slot, COVISITS_OF_LATEST - PAIR_END] += weight * is_latest
-            sums[slot, FRESH_COVISITS - PAIR_END] += 10 * weight * _nearness(entry, cutoff, cutoff)
-            sums[slot, CLOSE_COVISITS - PAIR_END] += weight * _nearness(entry, bridge, cutoff)
-            sums[slot, COVISIT_SEEDS - PAIR_END] += not notes[slot, COVISITED_FROM] & bit
-            notes[slot, COVISITED_FROM] |= bit
+
+@step
+def _meet_peers(scratch: Scratch, query: Query, seed: int, fetched: int, weight: float) -> int:
+    """Note a bridge to each distinct peer among a seed's fetched entries, and return how many."""
+    notes, sums, bit, peers = scratch.notes, scratch.sums, 1 << (seed - 1), 0
+    _reach(scratch, 0, fetched)
+    for back in range(fetched):
+        bridge, peer = scratch.entries[back], scratch.others[back]
+        if notes[peer, NODE] != query.src and not notes[peer, AS_PEER] & bit:
+            notes[peer, AS_PEER] |= bit
+            sums[peer, SHARED_SEEDS] += 1
+            sums[peer, SIMILARITY] += weight * (1 + _nearness(bridge, notes[seed, LAST_MET], query.cutoff))
+            sums[peer, FRESH_SIMILARITY] += 10 * weight * _nearness(bridge, query.cutoff, query.cutoff)
+            scratch.bridges[peers, 0] = bridge
+            peers += 1
+    return peers
+
+
+@step
+def _fetch_covisits(graph: Graph, scratch: Scratch, cutoff: int, peers: int) -> None:
+    end = 0
+    for number in range(peers):
+        entry = scratch.bridges[number, 0] ^ 1
+        history = _history(graph, graph.ends[entry], cutoff)
+        middle = _rank(graph, history, entry)
+        first = max(0, middle - COVISITS_EACH_WAY)
+        scratch.bridges[number, 1], scratch.bridges[number, 2] = end, end + middle - first
+        for rank in range(first, min(history[3], middle + COVISITS_EACH_WAY + 1)):
+            scratch.entries[end] = _entry(graph, history, rank)
+            end += 1
+        scratch.bridges[number, 3] = end
+    _fetch_others(graph, scratch, end)
+
+
+@step
+def _count_covisits(scratch: Scratch, cutoff: int, seed: int, peers: int, seed_weight: float) -> None:
+    is_latest = scratch.pair[seed, MET_IN_MOMENTS] == OWN_ENTRIES
+    for number in range(peers):
+        bridge, middle = scratch.bridges[number, 0], scratch.bridges[number, 2]
+        first, end = scratch.bridges[number, 1], scratch.bridges[number, 3]
+        familiar = _reach(scratch, first, end)
+        for place in range(first, end):
+            familiar -= scratch.others[place] == seed
+        for place in range(first, end):
+            entry, slot = scratch.entries[place], scratch.others[place]
+            if slot != seed:
+                sums, weight = scratch.sums[slot], 10 * seed_weight / (1 + abs(place - middle))
+                scratch.notes[slot, BY_COVISIT] |= 1 << (seed - 1)
+                sums[COVISITS] += 1
+                sums[COVISIT_WEIGHT] += weight
+                sums[COVISITS_AFTER] += weight * (place > middle)
+                sums[COVISITS_OF_LATEST] += weight * is_latest
+                sums[FRESH_COVISITS] += 10 * weight * _nearness(entry, cutoff, cutoff)
+                sums[CLOSE_COVISITS] += weight * _nearness(entry, bridge, cutoff)
+                sums[FAMILIAR_COVISITS] += seed_weight * (familiar - (scratch.notes[slot, LAST_MET] > 0)) ** 2
 
 
 @step
 def _follow_peers(graph: Graph, scratch: Scratch, cutoff: int) -> None:
-    """Add up what the most similar peers did last."""
-    sums, slots = scratch.sums, scratch.slot_at[-1]
-    for slot in range(1, slots + 1):
-        scratch.worth[slot] = sums[slot, SIMILARITY - PAIR_END]
-    for place in range(_choose(scratch, slots, CLOSEST_PEERS)):
-        peer = scratch.chosen[place]
-        history = _history(graph, scratch.notes[peer, NODE], cutoff)
-        for rank in range(max(0, history[3] - PEER_ENTRIES), history[3]):
-            entry = _entry(graph, history, rank)
-            slot = _reach(graph, scratch, entry)
-            scratch.notes[slot, PEERS_FROM] |= scratch.notes[peer, PEER_OF]
-            sums[slot, PEERS_CHOICE - PAIR_END] += scratch.worth[peer]
-            sums[slot, FRESH_PEERS_CHOICE - PAIR_END] += 10 * scratch.worth[peer] * _nearness(entry, cutoff, cutoff)
+    """Add up what the closest peers did last, by their similarity and by how alike those events are to the source's."""
+    notes = scratch.notes
+    for number in range(_choose_by(scratch, SIMILARITY, CLOSEST_PEERS)):
+        peer = scratch.chosen[number]
+        fetched = _fetch(graph, scratch, _history(graph, notes[peer, NODE], cutoff), PEER_ENTRIES)
+        familiar = _reach(scratch, 0, fetched)
+        for back in range(fetched):
+            slot, fresh = scratch.others[back], 10 * _nearness(scratch.entries[back], cutoff, cutoff)
+            sums, alike = scratch.sums[slot], 10 * (familiar - (notes[slot, LAST_MET] > 0)) ** 2 / (4 + fetched)
+            notes[slot, BY_PEER] |= notes[peer, AS_PEER]
+            sums[PEERS_CHOICE] += scratch.worth[peer]
+            sums[FRESH_PEERS_CHOICE] += scratch.worth[peer] * fresh
+            sums[ALIKE_CHOICE] += alike
+            sums[FRESH_ALIKE_CHOICE] += alike * fresh
 
 
 @step
 def _add_popular(graph: Graph, scratch: Scratch, cutoff: int) -> None:
-    for entry in range(cutoff - 2, max(0, cutoff - 2 - 2 * LATEST_EVENTS), -2):
-        scratch.sums[_reach(graph, scratch, entry), POPULAR - PAIR_END] += 4
-    for place in range(len(scratch.popular)):
-        if scratch.popular[place]:
-            slot = _slot(scratch, scratch.popular[place])
+    latest = min(LATEST_EVENTS, cutoff // 2 - 1)
+    for place in range(-latest, len(scratch.popular)):
+        node = graph.ends[cutoff - 1 - 2 * (latest + place)] if place < 0 else scratch.popular[place]
+        if node:
+            slot = _slot(scratch, node)
             scratch.notes[slot, IS_DESTINATION] = 1
-            scratch.sums[slot, POPULAR - PAIR_END] += scratch.popularity[place]
+            scratch.sums[slot, POPULAR] += 4 if place < 0 else scratch.popularity[place]
 
 
 @step
 def _choose_candidates(scratch: Scratch, src: int, own: Array, length: int) -> int:
-    """Each kind of evidence shares out one vote among the nodes. Those with the most votes are listed."""
-    notes, sums, worth = scratch.notes, scratch.sums, scratch.worth
+    """Each kind of evidence shares out a vote among the nodes, and habit a few. Those with the most are listed."""
+    sums, worth = scratch.sums, scratch.worth
     slots, partners = scratch.slot_at[-1], int(own[OWN_PARTNERS])
-    repeats = (own[OWN_REPEATS] + 0.5) / (own[OWN_SENT] + 1)
-    habit = 0.0
-    for slot in range(1, partners + 1):
-        habit += scratch.pair[slot, SENT_LONG]
     for slot in range(1, slots + 1):
         worth[slot] = 0
-    for slot in range(1, partners + 1):
-        pair = scratch.pair[slot]
-        pair[SENT_SHARE] = 100 * pair[SENT_MOMENTS] / own[OWN_MOMENTS]
-        rate = np.sqrt(repeats) if pair[SENT] else 1.0
-        worth[slot] = 4 * rate * (pair[SENT_LONG] / (habit + 1) + 1 / (slot + 3))
     for column in (COVISIT_WEIGHT, FRESH_COVISITS, FRESH_PEERS_CHOICE, FRESH_SIMILARITY, POPULAR):
         total = 1e-9
         for slot in range(1, slots + 1):
-            total += sums[slot, column - PAIR_END]
+            total += sums[slot, column]
+        share = 1 / total
         for slot in range(1, slots + 1):
-            worth[slot] += sums[slot, column - PAIR_END] * notes[slot, IS_DESTINATION] / total
-    for slot in range(1, slots + 1):
-        sums[slot, PROMISE - PAIR_END] = 1000 * worth[slot]
-        if slot > partners and notes[slot, NODE] == src:
-            worth[slot] = 0
+            worth[slot] += share * sums[slot, column]
+    for slot in range(partners + 1, slots + 1):
+        worth[slot] *= scratch.notes[slot, IS_DESTINATION] & (scratch.notes[slot, NODE] != src)
+
+    habit, repeats = 1.0, np.sqrt((own[OWN_REPEATS] + 0.5) / (own[OWN_SENT] + 1))
+    for slot in range(1, partners + 1):
+        habit += scratch.pair[slot, SENT_LONG]
+    for slot in range(1, partners + 1):
+        votes = 4 * (repeats if scratch.pair[slot, SENT] else 1.0)
+        worth[slot] += votes * (scratch.pair[slot, SENT_LONG] / habit + 1 / (slot + 3))
 
     most_partners = length - length // 4  # the rest is kept for destinations that are new to the source
     if partners > most_partners:
-        kept = _choose(scratch, partners, most_partners)
+        last = scratch.chosen[_choose(scratch, partners, most_partners) - 1]
         for slot in range(1, partners + 1):
-            worth[slot] = 0
-        for place in range(kept):
-            worth[scratch.chosen[place]] = sums[scratch.chosen[place], PROMISE - PAIR_END] / 1000
+            worth[slot] *= worth[slot] > worth[last] or (worth[slot] == worth[last] and slot <= last)
     return _choose(scratch, slots, length)
 
 
 @step
-def _pace(graph: Graph, history: History, count: int, cutoff: int) -> float:
-    """A node's share of the graph's entries since its `count`th latest, or since its first."""
-    count = min(count, history[3])
-    return count / (cutoff - _entry(graph, history, history[3] - count) + 2 * LATEST_EVENTS) if count else 0.0
+def _returning_share(scratch: Scratch, fetched: int) -> float:
+    """The share of fetched events that bring back a partner after another one. Equal hashes count as one partner."""
+    scratch.seen[-1] += 1  # a new mark saves clearing the old ones
+    mark, returns, previous = scratch.seen[-1], 0, 0
+    for back in range(fetched):
+        node = scratch.others[back]
+        returns += (scratch.seen[_hash(node)] == mark) & (node != previous)
+        scratch.seen[_hash(node)], previous = mark, node
+    return returns / (fetched + 4)
 
 
 @step
-def _read_candidate(
-    graph: Graph, scratch: Scratch, queries: Queries, row: int, tick: float, slot: int, columns: Array, evidence: Array
-) -> None:
-    now, cutoff, notes = queries.time[row], queries.cutoff[row], scratch.notes
-    history = _history(graph, notes[slot, NODE], cutoff)
-    size = history[3]
-    if notes[slot, LAST_MET]:
-        for column in range(PAIR_END):
+def _read_candidate(graph: Graph, scratch: Scratch, query: Query, slot: int, columns: Array, evidence: Array) -> None:
+    notes, met = scratch.notes, scratch.notes[slot, LAST_MET]
+    history = _history(graph, notes[slot, NODE], query.cutoff)
+    fetched = _fetch(graph, scratch, history, RETURNING_ENTRIES if met else CANDIDATE_ENTRIES)
+    columns[EVENTS], columns[LAST_IN_EVENTS] = history[3], _freshness((query.cutoff - scratch.entries[0]) / 2)
+    columns[LAST_FRESHNESS] = _fresh_in_ticks(graph, query, scratch.entries[0])
+    columns[OLDEST_FRESHNESS] = _fresh_in_ticks(graph, query, _entry(graph, history, 0))
+    for number in range(4):
+        columns[PACE_4 + number] = LONG_AGO * _pace(graph, history, 4 << 2 * number, query.cutoff)
+    for column in range(WALK_END):
+        columns[column] = scratch.sums[slot, column]
+    if met:
+        for column in range(WALK_END, PAIR_END):
             columns[column] = scratch.pair[slot, column]
-        columns[BUSY_SINCE] = size - _rank(graph, history, notes[slot, LAST_MET] | 1)
-        evidence[WITH_SOURCE] = notes[slot, LAST_MET]
-    for column in range(PAIR_END, WALK_END):
-        columns[column] = scratch.sums[slot, column - PAIR_END]
-    for seed in range(SEEDS, 0, -1):
-        if notes[slot, COVISITED_FROM] >> (seed - 1) & 1:
-            evidence[WITH_SEED] = notes[seed, LAST_MET]
+        columns[BUSY_SINCE] = history[3] - _rank(graph, history, (met | 1) + 1)
+        columns[RETURNING] = 30 * _returning_share(scratch, fetched)
 
-    previous = 0
-    for back in range(min(size, DESTINATION_ENTRIES)):
-        entry = _entry(graph, history, size - 1 - back)
-        node = graph.ends[entry ^ 1]
-        if back < EVIDENCE - OWN_LATEST:
-            evidence[OWN_LATEST + back] = entry
+    for back in range(min(fetched, CANDIDATE_ENTRIES)):
+        entry, node = scratch.entries[back], scratch.others[back]
         if not entry & 1:
             if not columns[SENT_AMONG_LATEST]:
-                columns[LAST_SENT_FRESHNESS] = _freshness((now - graph.times[entry >> 1]) / tick)
+                columns[LAST_SENT_FRESHNESS] = _fresh_in_ticks(graph, query, entry)
             columns[SENT_AMONG_LATEST] += 1
-        if node != previous:
-            previous, other = node, scratch.slot_at[_place(scratch, node)]  # slot 0 holds zeros
+        if back == 0 or node != scratch.others[back - 1]:
             columns[CHANGES_AMONG_LATEST] += 1
-            columns[PEERS_AMONG_LATEST] += scratch.sums[other, SIMILARITY - PAIR_END]
-            columns[PARTNERS_AMONG_LATEST] += notes[other, LAST_MET] > 0
+            columns[PEERS_AMONG_LATEST] += scratch.sums[scratch.slot_at[_cell(scratch, node)], SIMILARITY]
 
-    last, oldest = _entry(graph, history, size - 1), _entry(graph, history, 0)
-    columns[EVENTS], columns[LAST_IN_EVENTS] = size, _freshness((cutoff - last) / 2)
-    columns[LAST_FRESHNESS] = _freshness((now - graph.times[last >> 1]) / tick)
-    columns[OLDEST_FRESHNESS] = _freshness((now - graph.times[oldest >> 1]) / tick)
-    for number in range(3):
-        columns[PACE_4 + number] = LONG_AGO * _pace(graph, history, 4 << 2 * number, cutoff)
-    for window in range(queries.window_starts.shape[1]):
-        columns[EVENTS_IN_WINDOWS + window] = size - _rank(graph, history, queries.window_starts[row, window])
+    evidence[WITH_SOURCE] = met
+    for seed in range(1, SEEDS + 1):
+        if notes[slot, BY_COVISIT] >> (seed - 1) & 1:
+            evidence[WITH_SEED] = notes[seed, LAST_MET]
+            break
+    for back in range(min(fetched, EVIDENCE - OWN_LATEST)):
+        evidence[OWN_LATEST + back] = scratch.entries[back]
 
 
 @kernel
-def walk(graph: Graph, scratch: Scratch, queries: Queries, tick: float, found: Found) -> None:
+def walk(graph: Graph, scratch: Scratch, src: Array, time: Array, cutoffs: Array, tick: float, found: Found) -> None:
     """Fill in `found`. Queries in time order share the counting of popularity."""
     counted_at = -1
-    for row in range(len(queries.src)):
-        src, cutoff, own = queries.src[row], queries.cutoff[row], found.source_columns[row]
-        block_start = cutoff - (cutoff - 2) % (2 * LATEST_EVENTS)
+    for row in range(len(src)):
+        cutoff, own = cutoffs[row], found.source_columns[row]
+        query, block_start = Query(src[row], time[row], cutoff, tick), cutoff - (cutoff - 2) % (2 * LATEST_EVENTS)
         if block_start != counted_at:
             _count_popular(graph, scratch, block_start)
             counted_at = block_start
 
-        _read_source(graph, scratch, queries, row, tick, own)
+        _read_source(graph, scratch, query, own)
         for seed in range(1, min(scratch.slot_at[-1], SEEDS) + 1):
-            found.seeds[row, seed - 1] = scratch.notes[seed, LAST_MET]
-            _visit_peers(graph, scratch, src, seed, cutoff)
+            met = found.seeds[row, seed - 1] = scratch.notes[seed, LAST_MET]
+            history = _history(graph, scratch.notes[seed, NODE], cutoff)
+            _describe_seed(graph, history, met, own)
+            fetched = _fetch(graph, scratch, history, max(LAST_SEED_ENTRIES, 2 * FIRST_SEED_ENTRIES // (1 + seed)))
+            weight = 100 / (2 + seed) / np.sqrt(fetched)
+            peers = _meet_peers(scratch, query, seed, fetched, weight)
+            _fetch_covisits(graph, scratch, cutoff, peers)
+            _count_covisits(scratch, cutoff, seed, peers, weight)
         _follow_peers(graph, scratch, cutoff)
         _add_popular(graph, scratch, cutoff)
 
-        for place in range(_choose_candidates(scratch, src, own, found.nodes.shape[1])):
+        for place in range(_choose_candidates(scratch, query.src, own, found.nodes.shape[1])):
             slot = scratch.chosen[place]
             found.nodes[row, place] = scratch.notes[slot, NODE]
-            for way in range(NOTES - COVISITED_FROM):
-                found.led_by[row, place, way] = scratch.notes[slot, COVISITED_FROM + way]
-            columns, evidence = found.columns[row, place], found.evidence[row, place]
-            _read_candidate(graph, scratch, queries, row, tick, slot, columns, evidence)
+            for way in range(NOTES - BY_COVISIT):
+                found.led_by[row, place, way] = scratch.notes[slot, BY_COVISIT + way]
+            _read_candidate(graph, scratch, query, slot, found.columns[row, place], found.evidence[row, place])
         _forget(scratch)
+
+
+# Scores for any destination
 
 
 @kernel
@@ -506,7 +613,7 @@ def copy_listed(scratch: Scratch, listed: Array, values: Array, list_of: Array, 
             if listed[number, place]:
                 _slot(scratch, listed[number, place])
         for column in range(nodes.shape[1]):
-            slot = scratch.slot_at[_place(scratch, nodes[row, column])]
+            slot = scratch.slot_at[_cell(scratch, nodes[row, column])]
             if slot:
                 out[row, column] = values[number, slot - 1]
         _forget(scratch)
