@@ -51,8 +51,10 @@ def _sides(src: np.ndarray, dst: np.ndarray) -> tuple[int, int, np.ndarray]:
 
 
 def describe_kind(kind: str, src: np.ndarray, dst: np.ndarray) -> str:
-    if kind in ("bipartite", "undirected"):
-        return f"Graph: {kind}."
+    if kind == "bipartite":
+        return "Graph: bipartite, so a source and a destination with the same id are two nodes."
+    if kind == "undirected":
+        return "Graph: undirected."
     _, _, shared = _sides(src, dst)
     return f"Graph: directed. Ids in both columns: {len(shared):,}, each one node (--bipartite would make it two)."
 

@@ -4,6 +4,8 @@ import csv
 import io
 import json
 import random
+import re
+import shlex
 import uuid
 from datetime import UTC, datetime, timedelta, timezone
 from pathlib import Path
@@ -12,7 +14,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
-from helpers import ROOT
+from helpers import ROOT, run
 from pyarrow import parquet
 from test_import import CLEAN, CSV, HEADER, ROWS, as_rows, assert_clean, imported
 
@@ -199,3 +201,13 @@ def test_layout_flags():
     assert [len(imported(disabled, comment=mark).events) for mark in ("#", "none")] == [1, 2]
     spaced = imported("user item date time\na b 2024-01-02 10:30\n", time=["date", "time"])
     assert as_rows(spaced) == [("a", "b", pd.Timestamp("2024-01-02 10:30").value)]
+
+
+def test_the_manual_shows_what_the_commands_print(capsys):
+    page = (ROOT / "docs" / "importing.md").read_text()
+    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], {})
+    examples = re.findall(r"```sh\npython preprocess_data.py ([^\n]*)\n```\n\n```text\n(.*?)```", page, re.DOTALL)
+    assert len(examples) == 2
+    for flags, shown in examples:
+        run("preprocess_data", *shlex.split(flags))
+        assert "".join(capsys.readouterr()) == shown

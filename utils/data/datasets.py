@@ -184,7 +184,8 @@ def write_dataset(
 ) -> None:
     """Write the three files as DyGLib reads them. Feature rows are given without the padding row."""
     events_file, edge_file, node_file = processed_files(folder, name)
-    columns = [events.edge - 1, events.src, events.dst, events.time, labels, events.edge]
+    time = events.time.long() if torch.equal(events.time.long().double(), events.time) else events.time  # writes faster
+    columns = [events.edge - 1, events.src, events.dst, time, labels, events.edge]
     table = pa.table([np.asarray(column) for column in columns], names=["", *_COLUMNS])
     with events_file.open("wb") as file:
         file.write(",".join(table.column_names).encode() + b"\n")
