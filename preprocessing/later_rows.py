@@ -149,11 +149,8 @@ class LaterRows:
         expected = Expected(known, needed, needed < len(ROLES), self._file.get("separator", ""))
         reading = replace(reading, comment=reading.comment or self._file.get("comment", ""))
         source = open_source(rows, reading, expected)
-        if (
-            reading.quotes is None
-            and self._file.get("quotes") is False
-            and source.layout.get("separator") == expected.separator
-        ):
+        same_separator = source.layout.get("separator") == expected.separator  # our own CSV output has quotes
+        if same_separator and reading.quotes is None and self._file.get("quotes") is False:
             source = open_source(rows, replace(reading, quotes=False), expected)
         if not any(source.names):
             source = replace(source, names=self._names_for(source))

@@ -61,10 +61,9 @@ def _cells(text: str, separator: str, joins_clocks: bool = False) -> list[str]:
         text = re.sub(rf'(?<!\S){DATE_THEN_CLOCK}(?=[^"]*("[^"]*"[^"]*)*$)', r'"\1 \2 \3"', text)
     text = " ".join(text.split()) if separator == " " else text
     text = re.sub(r"(\w{100})\w+", r"\1", text)  # the csv module refuses long fields
+    reader = csv.reader([text.replace(separator, "\x1f")], delimiter="\x1f", skipinitialspace=True, strict=True)
     try:
-        cells = next(
-            csv.reader([text.replace(separator, "\x1f")], delimiter="\x1f", skipinitialspace=True, strict=True)
-        )
+        cells = next(reader)
     except csv.Error:
         cells = [cell.strip(' "') for cell in text.split(separator)]
     return [cell.replace("\x1f", separator).strip() for cell in cells]
@@ -83,7 +82,8 @@ def find_layout(origin: str, sample: dict[int, str], reading: Reading, expected:
     lines = []
     for number, text in sample.items():
         cells = _cells(text, separator, joins)
-        is_row = len(cells) == width and any(map(_VALUE.match, cells[1:])) and cells[0].strip("#%/")
+        holds_data = text[1:2] != " " if expected.only_ids else any(map(_VALUE.match, cells[1:]))
+        is_row = len(cells) == width and holds_data and cells[0].strip("#%/")
         comment = reading.comment != "none" and bool(re.match(COMMENT_MARK, text)) and not is_row
         if comment:
             cells = _cells(re.sub(r"^#fields\t|^[#%/ ]+", "", text), separator)
@@ -138,9 +138,7 @@ def _header(
     full = [line for line in data if all(line.cells) and len(line.cells) == width]
     # A title may hold a date and look like data, so a row of names wins further down too, but not below three events.
     for line in lines[: lines.index(full[2]) if len(full) > 2 else 30]:
-        is_names = expected.names_in(line.cells) >= (3 if line.has_value else 2) and not (
-            line.has_value and line in data[1:]
-        )
+        is_names = expected.names_in(line.cells) >= (3 if line.has_value else 2) and line not in data[1:]
         if line.text.startswith("#fields\t") or (is_names and (len(line.cells) == width or not line.comment)):
             return line
     above = [line for line in rows if len(line.cells) == width and (not data or line.number < data[0].number)]

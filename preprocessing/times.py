@@ -110,12 +110,12 @@ class Clock:
         value = Fraction(self.origin) + self._unscaled(time)
         if isinstance(self.origin, int) and (value.denominator == 1 or abs(value) > 2**53):
             return str(round(value))
+        # Of the floats nearby, the first that reads back as exactly this time.
         rough = self.origin + time * self.scale
         near = (float(value), rough, math.nextafter(rough, math.inf), math.nextafter(rough, -math.inf))
         reads_back = (number for number in near if (number - self.origin) / self.scale == time)
-        return repr(float(next(reads_back, near[0]) if isinstance(self.origin, float) else value)).replace(
-            ".", self.decimal
-        )
+        shown = next(reads_back, near[0]) if isinstance(self.origin, float) else near[0]
+        return repr(float(shown)).replace(".", self.decimal)
 
     def describe(self, time: float) -> str:
         """The same for a message, with the date that a Unix time stands for."""

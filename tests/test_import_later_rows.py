@@ -73,6 +73,10 @@ def test_a_column_that_may_be_the_time_is_never_ignored(shop):
         LaterRows(dataset(log(time=SECONDS), "plain")).queries(write("src,dst,step\n1,2,500"), AS_IMPORTED)
 
 
+def test_a_first_id_that_looks_like_a_comment_is_a_query(shop):
+    assert LaterRows(shop).queries(write("# to ask\n#tea,pen\na,b"), AS_IMPORTED).sources == ["#tea", "a"]
+
+
 def test_our_own_output_reads_back(shop):
     rows = write("source,destination,time,score\n'=1+1,'@w0,2020-09-20T00:00:00Z,0.5\n'tis,-5,2020-09-20T00:00:00Z,0.1")
     found = LaterRows(shop).queries(rows, AS_IMPORTED)
