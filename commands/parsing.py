@@ -35,7 +35,8 @@ def _add(group: Any, setting: Setting, hidden: bool = False) -> None:
         group.add_argument(f"--no_{setting.name}", action="store_false", help=argparse.SUPPRESS, **common)
     else:
         metavar = "|".join(map(str, setting.choices)) or {int: "N", float: "X"}.get(setting.type, "TEXT")
-        group.add_argument(f"--{setting.name}", metavar=metavar, nargs="+" if setting.many else None, **described)
+        several = {"nargs": "+", "action": "extend"} if setting.many else {}  # a second --input adds to the first
+        group.add_argument(f"--{setting.name}", metavar=metavar, **several, **described)
 
 
 def shipped_model_names() -> list[str]:

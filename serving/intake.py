@@ -81,7 +81,7 @@ def check_pace(new: NewEvents, graph: LiveGraph, rows: LaterRows) -> None:
     times = np.sort(new.time)
     later = np.r_[last, times[times > last]]
     jumps = np.diff(later) > _MOST_SPANS * (later[:-1] - first)
-    if rows.clock.dates:
+    if rows.clock.dates or rows.clock.unix:
         next_year = rows.times(np.datetime64(int(time.time()) + _YEAR_SECONDS, "s"))[0]
         jumps |= (later[1:] > next_year) & (last < next_year)
     too_early = times[0] < first - _MOST_SPANS * (last - first)

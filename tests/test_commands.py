@@ -326,3 +326,11 @@ def test_a_tgb_set_is_imported_when_training_first_names_it(capsys, monkeypatch)
     for imports in (1, 0):
         assert run("train_link_prediction", model_name="EdgeBank", dataset_name="tgbl-wiki") == 0
         assert capsys.readouterr().err.count("Imported.") == imports
+
+
+def test_a_flag_that_takes_several_values_may_be_given_twice():
+    for name, first in (("a", 0), ("b", 50)):
+        rows = "".join(f"{k % 7},{k % 5},{first + k}\n" for k in range(50))
+        Path(f"{name}.csv").write_text(f"user,item,time\n{rows}")
+    assert run("preprocess_data", "--input", "a.csv", "--input", "b.csv", dataset_name="both") == 0
+    assert len(read_dataset(Path("processed_data/both"), "both").events) == 100
