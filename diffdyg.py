@@ -52,6 +52,9 @@ COMMANDS = {
     "evaluate_node_classification": "score a node classifier",
     "diagnose_attention": "measure shift, critical nodes and attention",
     "audit_model": "check a model for leaks",
+    "tune_model": "search for a model's best settings",
+    "compare_models": "compare models in a table for a paper",
+    "list_runs": "list the trained runs and their settings",
     "reproduce_paper": "run and print the paper's tables",
 }
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any, get_type_hints
 from commands.options import Seeds
 from commands.parsing import Flags
 from experiments.settings import JobSettings, Reporting, Workers
-from training.settings import Execution, Folders, Hardware
+from training.settings import Execution, Folders, Hardware, Protocol
 from utils.errors import DiffDyGError
 from utils.progress import note
 from utils.settings import Option, build, settings_of
@@ -44,6 +44,7 @@ class TableSeeds:
 
 
 DEVICE = part_of(Hardware, "Precision.", "precision", "cuda_graphs")
+SPLITS = part_of(Protocol, "The protocol.", *(name for name in settings_of(Protocol) if name != "same_time_visible"))
 GRID_GROUPS = (
     ModelFiles,
     TableSeeds,

@@ -10,14 +10,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any
 
-from commands.grids import GRID_GROUPS, ModelFiles, files_by_model, listed, names_in, part_of, run_and_report
+from commands.grids import GRID_GROUPS, SPLITS, ModelFiles, files_by_model, listed, names_in, run_and_report
 from commands.parsing import Flags, parse_flags
 from experiments.settings import Reporting
 from training.settings import Protocol, Training
 from utils.errors import DiffDyGError
 from utils.files import check_name
 from utils.progress import note
-from utils.settings import Option, build, parse_known, settings_of
+from utils.settings import Option, build, parse_known
 
 if TYPE_CHECKING:
     from experiments.grid import Exhibit
@@ -33,8 +33,7 @@ class Paper:
     datasets: Annotated[tuple[str, ...], Option("these datasets, in place of the paper's", commas=True)] = ()
 
 
-_SPLITS = part_of(Protocol, "The protocol.", *(name for name in settings_of(Protocol) if name != "same_time_visible"))
-GROUPS = (Paper, *GRID_GROUPS, Training, _SPLITS)
+GROUPS = (Paper, *GRID_GROUPS, Training, SPLITS)
 _SET_BY_THE_TABLES = {
     "model_name": "Use --models.",
     "dataset_name": "Use --datasets.",

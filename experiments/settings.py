@@ -26,6 +26,20 @@ class Workers:
 
 
 @dataclass(frozen=True)
+class Search:
+    """The search. A trial trains one choice of settings, and scores it on validation events."""
+
+    search: Annotated[
+        tuple[str, ...], Option("NAME=5..40, NAME=1e-4..1e-2:log, NAME=2,4,8 or NAME; unset, the declared ranges")
+    ] = ()
+    num_trials: Annotated[int, Option("in all, with those of earlier calls", minimum=1)] = 20
+    metric: Annotated[Literal["auto", "AP", "MRR"], Option("auto is MRR for a model that is built to rank")] = "auto"
+    prune: Annotated[bool, Option("stop a trial that is behind the median of the finished ones")] = True
+    max_parallel: Annotated[int, Option("most trials at once; fewer learn more from each other", minimum=1)] = 4
+    seed: Annotated[int, Option("of the search, and of each trial's training", minimum=0, below=2**31)] = 0
+
+
+@dataclass(frozen=True)
 class JobSettings:
     """What every job is given besides its recipe."""
 

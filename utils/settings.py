@@ -21,6 +21,7 @@ class Option:
     minimum: float = -math.inf
     below: float = math.inf
     commas: bool = False  # whether a tuple's items may also be typed with commas between them
+    tune: str = ""  # the range that tune_model.py searches: "5..40", "1e-4..1e-2:log", or choices such as "2,4,8"
 
 
 @dataclasses.dataclass(frozen=True)
