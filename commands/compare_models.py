@@ -101,7 +101,7 @@ def _exhibits(rows: tuple["Row", ...], datasets: tuple[str, ...], flags: Flags) 
     of_ranks = [name for name in metrics if name not in of_pairs]
     for used, groups, needed in (
         (of_pairs, [Pairs], "AP or AUC"),
-        (of_ranks, [Candidates, _RANKING], "MRR or its like"),
+        (of_ranks, [Candidates, _RANKING], "MRR, Hits@K, Recall@K or NDCG@K"),
     ):
         if not used and (idle := flags.keys() & names_in(*groups)):
             raise DiffDyGError(f"{listed(idle)} would change nothing here. It goes with --metric {needed}.")
@@ -130,12 +130,14 @@ def _rows(entries: Sequence[str], datasets: Sequence[str], flags: Flags) -> tupl
     rows: dict[str, Row] = {}
     given = set()
     for row, entry in parsed:
-        needs_flags = entry == Entry() and (unlabelled.count(row.model) > 1 or row.changes.get("same_time_visible"))
-        label = entry.label or " ".join([row.model, *(as_words(row.changes) if needs_flags else ())])
+        needs_flags = entry == Entry() and unlabelled.count(row.model) > 1
+        label = " ".join(entry.label.split()) or " ".join([row.model, *(as_words(row.changes) if needs_flags else ())])
         known = rows.setdefault(label, replace(row, label=label, changes=shared))
         if (label, entry.dataset_name) in given or known.model != row.model:
             raise DiffDyGError(f"--models has {label} twice. Give one of them other flags or its own --label.")
         given.add((label, entry.dataset_name))
+        if row.changes.get("same_time_visible"):
+            known = replace(known, note=f"{label} sees events of the query's own time.")
         if not entry.dataset_name:
             rows[label] = replace(known, changes={**shared, **row.changes})
         elif entry.dataset_name in datasets:
@@ -161,7 +163,7 @@ def _parse_entry(text: str, files: dict[str, str]) -> list[tuple["Row", Entry]]:
             names = first.split(",")
         parsed = []
         for spec in map(find_model, names):
-            groups: list[type] = [spec.config_class]
+            groups: list[type] = [spec.config_class, SPLITS]
             groups += [Training] if spec.model_class.trainable else []
             groups += [_STATE] if issubclass(spec.model_class, Stateful) else []
             own = parse_flags(words, f"The flags of {spec.name} in --models.", [Entry, *groups], models=False)

@@ -53,9 +53,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         tuning.run_here()
     else:
         tuning.run_on_workers(at_once, where)
-    note(tuning.summary())
-    print(tuning.best_flags())
-    if lacking := tuning.study.lacks(search.num_trials):
+    lacking = tuning.study.lacks(search.num_trials)
+    if elsewhere := tuning.study.running():
+        note(f"Trials still running in other processes: {elsewhere}.")
+    if tuning.study.best_first() or not elsewhere:
+        note(tuning.summary())
+        print(tuning.best_flags())
+    if lacking:
         raise DiffDyGError(f"{lacking} of the trials were not run. Run the command again to go on.")
     return 0
 

@@ -14,11 +14,12 @@ from experiments.tables import UNOFFICIAL, Cell, Table, marks_of, title_of
 from utils.progress import printable
 
 _GUTTER = 4  # tabulate's, at its widest
-_LATEX = {
-    "±": r"$\pm$", "†": r"\dag{}", "‡": r"\ddag{}", "§": r"\S{}", "–": "--", "-": "-{}", "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "<": "$<$", ">": "$>$", "|": "$|$", "*": "$*$",
-    "[": "{[}", "]": "{]}", '"': r"\texttt{\char34}", "`": r"\`{}",
-} | {character: f"\\{character}" for character in "&%$#_{}"}  # fmt: skip
+# Signs come from the mathematics fonts: a plain installation has the text ones as bitmaps, which publishers refuse.
+_LATEX = {character: f"\\{character}" for character in "&%#_{}"} | {
+    "±": r"$\pm$", "†": r"$^\dagger$", "‡": r"$^\ddagger$", "§": r"$^\S$", "*": r"$^\ast$", "–": "--", "-": "-{}",
+    "\\": r"$\backslash$", "$": r"$\$$", "<": "$<$", ">": "$>$", "|": "$|$", "[": "{[}", "]": "{]}", "~": r"\~{}",
+    "^": r"\^{}", "`": r"\`{}", '"': r"\texttt{\char34}",
+}  # fmt: skip
 _CSV_COLUMNS = (
     "table", "row", "column", "mean", "deviation", "seeds", "place", "average_rank", "gap", "p_value", "significant",
     "published", "oracle", "verdict", "marks", "run",
@@ -89,10 +90,8 @@ def _latex(text: str) -> str:
 
 
 def _latex_row(row: Sequence[Cell]) -> str:
-    emphasis, cells = ("{}", r"\textbf{{{}}}", r"\underline{{{}}}"), []
-    for cell in row:
-        marks = rf"\textsuperscript{{{_latex(cell.marks)}}}" if cell.marks else ""
-        cells.append(emphasis[cell.place].format(_latex(cell.text)) + marks)
+    emphasis = "{}", r"\textbf{{{}}}", r"\underline{{{}}}"
+    cells = [emphasis[cell.place].format(_latex(cell.text)) + _latex(cell.marks) for cell in row]
     return "    " + " & ".join(cells) + r" \\"
 
 
@@ -111,7 +110,7 @@ def as_latex(tables: Sequence[Table]) -> str:
             r"  \centering",
             rf"  \caption{{{_latex(caption)}}}",
             rf"  \label{{tab:{table.name}}}",
-            r"  \smallskip",
+            r"  \smallskip\renewcommand{\arraystretch}{1.15}",
             r"  \resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
             rf"  \begin{{tabular}}{{{'l' * len(table.header)}}}",
             r"    \toprule",

@@ -38,12 +38,18 @@ class GridRun:
         """The results once the missing runs are done, and how many jobs and datasets failed."""
         store = self._store(strict=True)
         missing = self._name_copies(store, self.protocols)
-        jobs = [job for job in plan(self.exhibits, seeds, self.settings, store) if job.dataset not in missing]
-        failures = len(missing)
-        if jobs:
-            failures += self._run(jobs, where)
-            store.read()
-        return store, failures
+
+        def jobs_left() -> list[Job]:
+            return [job for job in plan(self.exhibits, seeds, self.settings, store) if job.dataset not in missing]
+
+        if not (jobs := jobs_left()):
+            return store, len(missing)
+        failures = self._run(jobs, where)
+        store.read()
+        if not failures and (jobs := jobs_left()):
+            failures = len(jobs)
+            note(f"{jobs[-1].label} ended, but left no result for its row. Was the model's code edited meanwhile?")
+        return store, len(missing) + failures
 
     def _store(self, strict: bool) -> Store:
         return Store(self.settings.folders.output / "saved_results", self.settings.hardware.precision, strict)
@@ -66,6 +72,7 @@ class GridRun:
         for done, (job, failure) in enumerate(run_jobs(jobs, log_dir, where), 1):
             seconds_left = (time.monotonic() - started) / done * (len(jobs) - done)
             outcome = f"FAILED: {failure}" if failure else "done"
-            note(f"[{done}/{len(jobs)}, about {duration(seconds_left)} left] {job.label}: {outcome}")
+            left = f", about {duration(seconds_left)} left" if done < len(jobs) else ""
+            note(f"[{done}/{len(jobs)}{left}] {job.label}: {outcome}")
             failures += bool(failure)
         return failures

@@ -7,7 +7,6 @@ from typing import Any
 
 from models.registry import ModelSpec
 from training.recipe import Recipe, SettingValues
-from utils.data.download import BENCHMARKS
 
 Command = tuple[str, ...]  # a script's name, then its arguments
 
@@ -52,11 +51,3 @@ def unlike_preset(values: SettingValues, spec: ModelSpec, dataset: str, tuned: b
     """What must be typed to get these settings."""
     preset = Recipe.resolve(spec, dataset, tuned, {}).values()
     return {name: value for name, value in values.items() if name in preset and value != preset[name]}
-
-
-def flags_of_a_run(values: SettingValues, spec: ModelSpec, dataset: str, tuned: bool) -> dict[str, Any]:
-    """As `unlike_preset`, for stored settings, which hold the dataset's own choice on holding out nodes."""
-    flags = unlike_preset(values, spec, dataset, tuned)
-    if flags.get("hold_out_nodes") and dataset in (*BENCHMARKS, "synthetic"):
-        del flags["hold_out_nodes"]
-    return flags

@@ -1,5 +1,6 @@
 """A report's pictures: accuracy against time, learning curves, and the paper's figures."""
 
+import math
 import statistics
 from collections import Counter
 from collections.abc import Sequence
@@ -18,7 +19,7 @@ from utils.plotting import panels, style
 
 Trainings = dict[str, list[Result]]  # each row's training results, a seed each
 _CURVES = {"average_precision": "AP", "mrr": "MRR"}
-_WIDTH, _HEIGHT = 4.9, 3.9
+_WIDTH, _HEIGHT, _LEGEND_LINE = 4.9, 3.2, 0.17  # inches
 
 
 def trainings_of(block: Block, dataset: str) -> Trainings:
@@ -122,6 +123,7 @@ def _label_seconds(plot: Axes) -> None:
 def _finished(figure: Figure, dataset: str) -> Figure:
     figure.axes[0].set_title(dataset)
     labels = figure.axes[0].get_legend_handles_labels()[1]
-    columns = max(1, min(3, 60 // (6 + max(map(len, labels)))))
+    columns = max(1, min(3, 72 // (7 + max(map(len, labels)))))
     figure.legend(loc="outside lower center", ncols=columns, fontsize=8, frameon=False)
+    figure.set_figheight(_HEIGHT + _LEGEND_LINE * math.ceil(len(labels) / columns))
     return figure

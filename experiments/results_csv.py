@@ -7,12 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from experiments.grid import DIAGNOSIS, LINK, RANKING, Measure, Row
-from experiments.jobs import as_words, flags_of_a_run
+from experiments.jobs import as_words, unlike_preset
 from experiments.published import difference_from_official
 from experiments.result_files import Series, oracle_of, read_series, score_of
 from experiments.scores import settings_below_default
 from models.registry import all_models
 from training.settings import LIMITS
+from utils.data.download import BENCHMARKS
 from utils.errors import DiffDyGError
 from utils.files import Result, write_bytes
 from utils.progress import note
@@ -69,7 +70,9 @@ def add_results(path: Path, folder: Path, commit: str) -> int:
 
 def _line(series: Series, seed: int, commit: str) -> Line:
     result, row = series.seeds[seed], Row(series.model, series.model)
-    settings = flags_of_a_run(series.values, row.spec, series.dataset, tuned=True)
+    settings = unlike_preset(series.values, row.spec, series.dataset)
+    if settings.get("hold_out_nodes") and series.dataset in (*BENCHMARKS, "synthetic"):  # which is their default
+        del settings["hold_out_nodes"]
     lower = settings_below_default(series, row, [seed])
     measured = {LINK: _link_columns, RANKING: _ranking_columns, DIAGNOSIS: _diagnosis_columns}[series.task](result)
 

@@ -9,7 +9,7 @@ import argparse
 import re
 import statistics
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from experiments.formats import markdown_table
@@ -17,7 +17,7 @@ from experiments.grid import DIAGNOSIS, LINK, RANKING, Measure, Row
 from experiments.paper import choose_exhibits
 from experiments.published import ABOVE_ORACLE, Published, published_figure, verdict
 from experiments.results_csv import Line, add_results, read_lines
-from experiments.tables import NOTHING
+from experiments.tables import NOTHING, joined
 from utils.errors import DiffDyGError
 from utils.files import write_bytes
 
@@ -42,11 +42,6 @@ _VERDICTS = {
 }
 _PLACE = re.compile(r"(<!-- from saved_results: ([\w ]+) -->\n).*?(<!-- end -->)", re.DOTALL)
 Run = list[Line]  # a line for each seed
-
-
-def _joined(items: Iterable[str]) -> str:
-    *first, last = items
-    return f"{', '.join(first)} and {last}" if first else last
 
 
 def _wrapped(text: str, indent: str = "") -> str:
@@ -149,9 +144,9 @@ class Results:
                 seeds = min(len(on), len(off))
                 said.append(f"{gains[dataset]:+.2f} on {dataset} ({f'{seeds} seeds' if seeds > 1 else 'one seed'})")
         helped = [name for name, gain in gains.items() if gain >= 1]
-        answer = f"By a point or more only on {_joined(helped)}." if helped else "Not by as much as a point."
+        answer = f"By a point or more only on {joined(helped)}." if helped else "Not by as much as a point."
         return _wrapped(
-            f"**Does differential attention help?** {answer} It moves DiffDyG's test AP by {_joined(said)}. That is "
+            f"**Does differential attention help?** {answer} It moves DiffDyG's test AP by {joined(said)}. That is "
             f"{statistics.mean(gains.values()):+.2f} on average, where the paper has "
             f"{statistics.mean(published_gains):+.2f}."
         )
@@ -173,7 +168,7 @@ class Results:
                 differs = run and published and said != "matches"
                 figures = f" ({_number(_mean(run))} against {published.mean:.2f})" if differs and published else ""
                 places.setdefault(said, []).append(dataset + figures)
-            clauses = [f"{words} {_joined(places[said])}" for said, words in _VERDICTS.items() if said in places]
+            clauses = [f"{words} {joined(places[said])}" for said, words in _VERDICTS.items() if said in places]
             lead = "" if "matches" in places else "not reproduced; "
             lines.append(_wrapped(f"- {_label(f'**{model}**', runs)}: {lead}{'; '.join(clauses)}.", indent="  "))
         return "\n".join(lines)

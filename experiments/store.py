@@ -2,6 +2,7 @@
 
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 from evaluate_models_utils.settings import Ranking
 from experiments.grid import DIAGNOSIS, NODE, RANKING, Exhibit, Row
@@ -42,15 +43,20 @@ class Store:
             self._codes[row.model] = code_fingerprint(row.spec)
         return series.code == self._codes[row.model]
 
+    def settings_of(self, row: Row, dataset: str) -> dict[str, Any]:
+        """With the dataset's own choice on holding out nodes, where the row makes none."""
+        values = row.recipe(dataset).values()
+        if values["hold_out_nodes"] is None:
+            values["hold_out_nodes"] = self._holds_out_nodes.get(dataset)
+        return values
+
     def find(self, exhibit: Exhibit, row: Row, dataset: str) -> Series | None:
         """Never by its score."""
         on_dataset = [series for series in self._series if series.dataset == dataset]
         if not on_dataset:
             return None
         fingerprint = self._fingerprints.get(dataset) or max(on_dataset, key=lambda each: each.written).fingerprint
-        wanted = row.recipe(dataset).values()
-        if wanted["hold_out_nodes"] is None:
-            wanted["hold_out_nodes"] = self._holds_out_nodes.get(dataset)
+        wanted = self.settings_of(row, dataset)
         fitting = [
             series
             for series in on_dataset

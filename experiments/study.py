@@ -73,12 +73,18 @@ class Study:
         complete = [trial for trial in self.finished() if trial.state == TrialState.COMPLETE]
         return sorted(complete, key=lambda trial: -(trial.value or 0))
 
+    def running(self) -> int:
+        return len(self._trials()) - len(self.finished())
+
+    def at_most(self, num_trials: int) -> int:
+        """A small space has no more trials than combinations."""
+        return int(min(num_trials, math.prod(values.size for values in self.space.values())))
+
     def lacks(self, num_trials: int) -> int:
-        """How many are yet to be started. A small space has no more trials than combinations."""
+        """How many are yet to be started."""
         with self._lock:
             self._take_back_abandoned_trials()
-            combinations = math.prod(values.size for values in self.space.values())
-            return max(int(min(num_trials, combinations)) - len(self._trials()), 0)
+            return max(self.at_most(num_trials) - len(self._trials()), 0)
 
     def _mark_of_life(self, number: int) -> FileLock:
         return FileLock(self.folder / f".trial{number}.lock", timeout=0)

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 from experiments.grid import DATASET_SIZES, DIAGNOSIS, RANKING, SETTINGS
@@ -10,7 +10,7 @@ from experiments.jobs import changed
 from experiments.published import ABOVE_ORACLE, VERDICTS
 from experiments.scores import Block, Score
 from experiments.significance import LEVEL
-from training.recipe import as_typed
+from training.recipe import SettingValues
 
 NOTHING = "–"
 WORSE, UNOFFICIAL, BELOW_DEFAULT, OLDER_CODE = "*", "†", "‡", "§"
@@ -67,6 +67,17 @@ def title_of(block: Block) -> str:
     elif measure.negatives:
         terms.append(f"{measure.negatives} negatives")
     return f"{title}: {', '.join(filter(None, terms))}"
+
+
+def _of_measure(block: Block) -> str:
+    """Tells the details of an exhibit's measures apart."""
+    measure, others = block.measure, block.exhibit.measures
+    words = [measure.metric] if block.exhibit.task != DIAGNOSIS else []
+    if len({other.setting for other in others}) > 1:
+        words.append(measure.setting)
+    if len({other.negatives for other in others}) > 1:
+        words.append(f"{measure.negatives} negatives")
+    return f" ({', '.join(words)})" if words else ""
 
 
 def marks_of(score: Score) -> str:
@@ -140,7 +151,7 @@ def _gaps(block: Block) -> Table:
     table.header = [Cell(cell.text) for cell in table.header]
     if any(cell.text.endswith("untested") for row in table.rows for cell in row[1:]):
         table.notes.append("A test needs two seeds of each model that learns, and scores for two blocks of time.")
-    title = "The gap to the best, and whether it is significant"
+    title = f"The gap to the best{_of_measure(block)}, and whether it is significant"
     return replace(table, name=f"{table.name}-gaps", title=title, is_detail=True)
 
 
@@ -160,17 +171,20 @@ def _beside_published(block: Block) -> Table:
     if block.exhibit.task == DATASET_SIZES:
         table.not_run = _not_run(block, list(block.rows))
     table.header[0] = Cell("Ours / published")
-    return replace(table, name=f"{table.name}-published", title="Beside the published figures", is_detail=True)
+    title = f"Beside the published figures{_of_measure(block)}"
+    return replace(table, name=f"{table.name}-published", title=title, is_detail=True)
 
 
 def _notes(block: Block, labels: Sequence[str]) -> list[str]:
     scores = {(label, name): block.rows[label][name] for label in labels for name in block.columns}
     scores = {place: score for place, score in scores.items() if score.by_seed}
     notes = [_seeds_note(scores), _protocol_note(block) if scores else ""]
+    if block.average_rank and len(scores) < len(block.average_rank) * len({dataset for _, dataset in scores}):
+        notes.append("The average rank is over the datasets that every row has.")
     if any(score.significant for score in scores.values()):
         notes.append(f"{WORSE} Significantly below the best (p < {LEVEL}), by {_TEST}.")
     notes += [f"{UNOFFICIAL} Not the official {name}: {reason}." for name, reason in block.unofficial.items()]
-    lowered = {place: as_typed(score.below_default) for place, score in scores.items() if score.below_default}
+    lowered = {place: _in_words(score.below_default) for place, score in scores.items() if score.below_default}
     if lowered:
         notes.append(f"{BELOW_DEFAULT} Settings below their defaults: {_who_has_what(lowered, scores)}.")
     if any(score.older_code for score in scores.values()):
@@ -195,7 +209,11 @@ def _protocol_note(block: Block) -> str:
     """Changes that hold for the whole table. A row's own are in its label."""
     protocols = [changed(row.recipe(dataset).protocol) for row, dataset in block.exhibit.cells() if row.ranked]
     shared = {name: value for protocol in protocols for name, value in protocol.items() if name != "same_time_visible"}
-    return f"With {as_typed(shared)}." if shared else ""
+    return f"With {_in_words(shared)}." if shared else ""
+
+
+def _in_words(values: SettingValues) -> str:
+    return ", ".join(f"{name} = {value}" for name, value in values.items())
 
 
 def _who_has_what(texts: dict[tuple[str, str], str], scores: dict[tuple[str, str], Score]) -> str:
@@ -204,7 +222,12 @@ def _who_has_what(texts: dict[tuple[str, str], str], scores: dict[tuple[str, str
     for (label, dataset), text in texts.items():
         is_whole_row = all(texts.get(place) == text for place in scores if place[0] == label)
         holders.setdefault(text, []).append(label if is_whole_row else f"{label} on {dataset}")
-    return "; ".join(f"{text} for {', '.join(dict.fromkeys(names))}" for text, names in holders.items())
+    return "; ".join(f"{text} for {joined(dict.fromkeys(names))}" for text, names in holders.items())
+
+
+def joined(items: Iterable[str]) -> str:
+    *first, last = items
+    return f"{', '.join(first)} and {last}" if first else last
 
 
 def _not_run(block: Block, labels: Sequence[str]) -> str:

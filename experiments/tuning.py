@@ -108,7 +108,9 @@ class Tuning:
             if trial.number not in self._shown:
                 self._shown.add(trial.number)
                 flags = shlex.join(as_words(self.study.values_of(trial)))
-                note(f"[{len(self._shown)}/{self.search.num_trials}] {flags}: {self._outcome(trial)}")
+                note(
+                    f"[{len(self._shown)}/{self.study.at_most(self.search.num_trials)}] {flags}: {self._outcome(trial)}"
+                )
 
     def _outcome(self, trial: FrozenTrial) -> str:
         seconds = duration(trial.duration.total_seconds() if trial.duration else 0)

@@ -17,6 +17,7 @@ th, td { padding: .35rem 1.1rem .35rem 0; border-bottom: 1px solid #8884; text-a
 tr > :first-child { position: sticky; left: 0; background: Canvas; white-space: normal }
 th[scope=row] { font-weight: normal } sup { line-height: 0 }
 .pictures { display: flex; flex-wrap: wrap; gap: 1rem; align-items: start } img { max-width: 100%; background: white }
+@media (max-width: 34rem) { table { font-size: .8rem } th, td { padding-right: .6rem } h2 { font-size: 1.05rem } }
 """
 _PIXELS_PER_POINT = 160 / 110  # figures are saved finer than they are shown
 

@@ -48,7 +48,7 @@ def run_commands(commands: list[list[str]], folder: str, log: str, tries: int, e
 
 def _arguments(job: Job, log_dir: Path) -> tuple[list[list[str]], str, str, int]:
     commands = [[*launcher(script), *words] for script, *words in job.commands]
-    return commands, os.getcwd(), str(log_dir.resolve() / f"{digest(job.commands)}.log"), _TRIES
+    return commands, os.getcwd(), str(log_dir.resolve() / f"{digest([job.commands, job.label])}.log"), _TRIES
 
 
 def _allowed_cores() -> int:
@@ -119,7 +119,7 @@ def run_on_ray(jobs: Sequence[Job], log_dir: Path, workers: int, gpu: int | None
     try:
         import ray
     except ImportError as error:
-        raise DiffDyGError('--ray needs Ray: pip install "ray[client]"') from error
+        raise DiffDyGError('--ray needs the ray extra: pip install ".[ray]"') from error
     # Sent by value, so that Ray's own workers need not import this project or torch.
     ray.cloudpickle.register_pickle_by_value(sys.modules[__name__])
     try:

@@ -49,3 +49,37 @@ def read_cells(text):
 
 def cells(table):
     return read_cells((latest_report() / f"table_{table}.csv").read_text())
+
+
+TOY = """
+from dataclasses import dataclass
+from typing import Annotated
+
+import torch
+
+from diffdyg import LinkPredictor, Option, register
+
+
+@dataclass(frozen=True)
+class ToyConfig:
+    window: Annotated[int, Option(minimum=1, tune="1..8")] = 4
+    scale: float = 1.0
+
+
+@register("Toy", ToyConfig, defaults={"learning_rate": 0.05, "num_epochs": 3}, tuned={"scale": 2.0})
+class Toy(LinkPredictor):
+    def __init__(self, config, data):
+        super().__init__(config, data)
+        self.weigh = torch.nn.Linear(config.window, 1)
+
+    def score_pairs(self, past, src, dst, time):
+        met = past.neighbors(src, time, self.config.window).node == dst[:, None]
+        return self.weigh(self.config.scale * met.float())[:, 0]
+"""
+
+
+def toy(name="Toy", first_line="pass"):
+    """A model file that trains in milliseconds. `first_line` runs whenever it scores."""
+    source = TOY.replace('"Toy"', f'"{name}"').replace("        met =", f"        {first_line}\n        met =")
+    Path(f"{name}.py").write_text(source)
+    return f"{name}.py"
