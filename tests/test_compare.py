@@ -107,7 +107,8 @@ def test_two_copies_of_a_model_rarely_differ_and_a_worse_model_does(compare):
         differ.append(p_value(means[first].mean() - means[~first].mean(), blocks[first], blocks[~first]) < LEVEL)
     assert np.mean(differ) <= 0.06
 
-    models = f"Toy.py {flags} --label A", f"Toy.py {flags} --label B", "Heuristic --heuristic recent_popularity"
+    blind = "Heuristic --heuristic recent_popularity --popularity_window 1"
+    models = f"Toy.py {flags} --label A", f"Toy.py {flags} --label B", blind
     cells = read_cells(compare(*models, datasets=["synthetic"], num_runs=8, format="csv"))
     assert [cells[row, "synthetic"]["significant"] for row in ("A", "B", "Heuristic")] == ["", "False", "True"]
     assert "untested" in compare(*models, datasets=["synthetic"], num_runs=1)
