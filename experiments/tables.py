@@ -47,7 +47,8 @@ def tables_of(block: Block) -> list[Table]:
     scores = [score for row in block.rows.values() for score in row.values() if score.by_seed]
     if any(score.gap is not None for score in scores):
         tables.append(_gaps(block))
-    if block.exhibit.published_in is not None and scores:
+    has_more = block.oracle or any(score.published for score in scores) or len(_main_labels(block)) < len(block.rows)
+    if block.exhibit.published_in is not None and scores and has_more:
         tables.append(_beside_published(block))
     return tables
 

@@ -86,10 +86,11 @@ def test_a_named_gpu_is_the_only_one_taken(host, monkeypatch):
 
 
 @pytest.mark.parametrize("typed", [{}, {"gpu": 0}, {"gpu": -1}])
-def test_workers_learn_whether_a_gpu_was_typed(typed):
+def test_workers_learn_which_gpu_and_a_job_without_a_result_is_a_failure(typed, capsys):
     dataset()
     with mock.patch.object(workers, "run_locally", return_value=[]) as run_locally:
-        assert run("reproduce_paper", table=8, datasets="made", **typed) == 0
+        assert run("reproduce_paper", table=8, datasets="made", **typed) == 1
+    assert "left no result for its row" in capsys.readouterr().err
     assert run_locally.call_args.args[3] == typed.get("gpu")
 
 
