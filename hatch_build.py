@@ -10,7 +10,7 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 PACKAGES = (
     "commands", "evaluate_models_utils", "experiments", "models", "preprocessing", "serving", "training", "utils",
 )  # fmt: skip
-_FOR_THE_DOCS = ("results_page", "drift_sweep")
+_FOR_THE_DOCS = ("results_page", "results_csv", "drift_sweep")
 _OWN_IMPORT = re.compile(rf"^(\s*from )(?=({'|'.join(PACKAGES)})\b[\w.]* import )", re.MULTILINE)
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from grids import dataset, forget_thread_state, jobs_in_this_process, latest_report, read_cells, toy  # noqa: F401
+from grids import dataset, jobs_in_this_process, latest_report, read_cells, toy  # noqa: F401
 from helpers import ROOT, run
 
 from experiments import report
@@ -88,7 +88,6 @@ def test_ranking_measures_the_rows_own_run(compare):
 
 
 def test_two_copies_of_a_model_rarely_differ_and_a_worse_model_does(compare):
-    forget_thread_state()
     flags = "--window 8 --num_epochs 1 --batch_size 500"
     run(
         "train_link_prediction",

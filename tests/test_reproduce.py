@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from grids import SMALL, cells, dataset, forget_thread_state, jobs_in_this_process, latest_report, read_cells  # noqa: F401
+from grids import SMALL, cells, dataset, jobs_in_this_process, latest_report, read_cells  # noqa: F401
 from helpers import ROOT, run
 
 from experiments.paper import choose_exhibits
@@ -114,7 +114,6 @@ def test_a_table_is_run_once_and_never_mixes_settings_protocols_or_copies(starte
 
 
 def test_results_of_the_released_format_are_reported_as_older_and_are_not_done(started, reproduce):
-    forget_thread_state()
     released = ROOT / "tests/version_1"
     shutil.copytree(released / "saved_results", "saved_results")
     stored = json.loads(Path("saved_results/DiffDyG/shop/DiffDyG_seed0.json").read_text())

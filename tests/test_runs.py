@@ -1,5 +1,6 @@
 """What makes a run a different one, how one goes on or is repaired, and which one a command takes."""
 
+import contextlib
 import importlib
 import json
 import shutil
@@ -17,6 +18,7 @@ from commands.choices import new_setup
 from models.registry import find_model
 from training.code_identity import code_fingerprint
 from utils.device.runtime import Runtime
+from utils.device.skipping import fixed_shapes
 
 JODIE = {"model_name": "JODIE", "dataset_name": "made", "time_feat_dim": 4}
 MODEL = '''
@@ -178,10 +180,11 @@ def test_the_best_finished_run_that_fits_is_taken_and_the_choice_explained(capsy
     assert f"validation AP {100 * max(map(validation, trained)):.2f}, the best of 2" in capsys.readouterr().err
     assert chosen(learning_rate=1e-6) == trained[1].results[0]["run"]
 
-    leaky = train(capsys, num_epochs=1, same_time_visible=True)[0].results[0]
-    leaky["negatives"]["random"]["validation"]["average_precision"] = 1.0
-    Path(f"saved_results/JODIE/made/{leaky['run']}/JODIE_seed0.json").write_text(json.dumps(leaky))
-    assert (chosen(), chosen(same_time_visible=True)) == (best, leaky["run"])
+    for protocol in ({"same_time_visible": True}, {"hold_out_nodes": False}):
+        easier = train(capsys, num_epochs=1, **protocol)[0].results[0]
+        easier["negatives"]["random"]["validation"]["average_precision"] = 1.0
+        Path(f"saved_results/JODIE/made/{easier['run']}/JODIE_seed0.json").write_text(json.dumps(easier))
+        assert (chosen(), chosen(**protocol)) == (best, easier["run"])
 
     folder = Path(f"saved_models/JODIE/made/{best}/seed0")
     (folder / "last_epoch.safetensors").rename(folder / "resume.safetensors")
@@ -229,5 +232,7 @@ def test_using_a_model_leaves_its_fingerprint_as_it_was(name):
     before, past = code_fingerprint(find_model(name)), make_graph(random_events())
     model = small_model(name)
     model.fit(past, 0)
-    model.train()(past, past.events.src, past.events.dst[:, None], past.events.time)
+    for shapes in (contextlib.nullcontext, fixed_shapes):
+        with shapes():
+            model.train()(past, past.events.src, past.events.dst[:, None], past.events.time)
     assert code_fingerprint(find_model(name)) == before

@@ -12,6 +12,7 @@ import importlib.util
 import inspect
 import sys
 import sysconfig
+import threading
 from collections.abc import Iterator
 from functools import cache, cached_property, partial
 from pathlib import Path
@@ -95,6 +96,8 @@ class _Walk:
             self.add(inner)
         elif isinstance(value, FunctionType) and self._is_own(value.__module__):
             self._add_function(value)
+        elif isinstance(value, threading.local):  # what it holds is a thread's passing state
+            self.add(type(value))
         elif self._is_own(type(value).__module__) or isinstance(value, torch.nn.Module):
             self.add((type(value), getattr(value, "__dict__", None)))
         else:

@@ -166,10 +166,11 @@ def find_run(query: RunQuery, dataset: Dataset | None = None) -> tuple[list[Chec
 
     def merit(run: Run) -> tuple[float, ...]:
         # Scores under another protocol, such as the leaky published one, do not compare.
+        usual = Protocol(hold_out_nodes=run.first.record["data"].get("holds_out_nodes"))
         return (
             bool(run.finished),
             -len(differences(run.first.values, query.preferred)),
-            -len(differences(run.first.values, asdict(Protocol()))),
+            -len(differences(run.first.values, asdict(usual))),
             run.has_present_code,
             run.validation.get(metric, -1),
             (run.first.folder / RECORD).stat().st_mtime,

@@ -116,6 +116,7 @@ class Setup:
 
     def checkpoint_record(self, seed: int) -> dict[str, Any]:
         dataset = self.data.dataset
+        folder = str(dataset.folder.resolve()) if dataset.folder else None
         return {
             "format_version": FORMAT_VERSIONS["checkpoint"],
             "model_name": self.recipe.spec.name,
@@ -126,7 +127,7 @@ class Setup:
             "model_code": self.code,
             "settings": self.settings_record(),
             "shape": asdict(self.data.shape),
-            "data": self.data.record() | {"folder": dataset.folder and str(dataset.folder.resolve())},
+            "data": self.data.record() | {"folder": folder, "holds_out_nodes": dataset.hold_out_nodes},
         }
 
     def result(self, record: dict[str, Any], task: str, headline: dict[str, Any]) -> Result:
