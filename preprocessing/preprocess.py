@@ -1,5 +1,6 @@
 """Making a dataset's folder, whole or not at all."""
 
+import contextlib
 import dataclasses
 import shutil
 from pathlib import Path
@@ -7,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import torch
 from filelock import FileLock
 
 from preprocessing.event_import import Imported, import_events
@@ -39,7 +41,9 @@ def preprocess(reading: Reading, importing: Importing, rows: Any = None, node_ro
         importing = dataclasses.replace(importing, features=messages, label="y" if "y" in rows else "")
     folder, remarks = data_folder(importing.data_dir) / name, list[str]()
     folder.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder.with_name(f".{name}.lock")):
+    with FileLock(folder.with_name(f".{name}.lock")), contextlib.ExitStack() as afterwards:
+        afterwards.callback(torch.set_num_threads, torch.get_num_threads())
+        torch.set_num_threads(1)  # the report takes many small steps, between which threads spin on a busy machine
         _check_replaceable(folder, name, importing)
         with staged_folder(folder) as staging:
             if rows is None:

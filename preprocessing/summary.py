@@ -7,19 +7,16 @@ import numpy as np
 import torch
 from matplotlib.dates import ConciseDateFormatter
 
+from evaluate_models_utils.baselines import edge_bank_metrics
 from evaluate_models_utils.link_evaluation import LinkEvaluation
-from evaluate_models_utils.scoring import Scorer
 from evaluate_models_utils.tables import plain_table
-from models.base import DataShape
-from models.EdgeBank import EdgeBank, EdgeBankConfig
+from models.EdgeBank import EdgeBankConfig
 from preprocessing.times import Clock, clock_of
 from utils.data.datasets import Dataset
 from utils.data.events import Events, pair_key
 from utils.data.splits import Splits, split_events
-from utils.device.runtime import Runtime
 from utils.errors import DiffDyGError
 from utils.plotting import COLOURS, panels, save_figure
-from utils.sampling.temporal_graph import TemporalGraph
 
 _LONG_TEST, _SCORED_OF_A_LONG_TEST = 100_000, 20_000
 
@@ -47,61 +44,49 @@ def summarise(dataset: Dataset, val_ratio: float, test_ratio: float, folder: Pat
         splits = None
         rows.append(("split", f"It cannot be trained on as it is. {error}"))
     if splits is not None:
-        rows += _split_rows(splits, dataset, node_count)
+        rows += _split_rows(splits, node_count) + _baseline_rows(splits, dataset)
     _plot_activity(events, first_of_pair, splits, clock, folder / "activity")
     return "\n".join(line.rstrip() for line in plain_table(rows, ["", ""], labels=2).splitlines()[2:])
 
 
 def _first_of_each_pair(events: Events, undirected: bool) -> np.ndarray:
-    keys = pair_key(events.src, events.dst).numpy()
-    keys = np.minimum(keys, pair_key(events.dst, events.src).numpy()) if undirected else keys
-    order = keys.argsort()
-    return np.minimum.reduceat(order, np.flatnonzero(np.diff(keys[order], prepend=-1)))
+    keys = pair_key(events.src, events.dst)
+    if undirected:
+        keys = keys.minimum(pair_key(events.dst, events.src))
+    keys, order = keys.sort(stable=True)
+    return order.numpy()[np.diff(keys.numpy(), prepend=-1) != 0]
 
 
-def _split_rows(splits: Splits, dataset: Dataset, node_count: int) -> list[tuple[str, str]]:
-    before = dataset.events[: int(splits.validation.edge[0]) - 1]
+def _split_rows(splits: Splits, node_count: int) -> list[tuple[str, str]]:
+    sizes = f"{len(splits.train):,} training, {len(splits.validation):,} validation, {len(splits.test):,} test"
+    before = splits.everything[: int(splits.validation.edge[0]) - 1]
+    if held_out := len(before) - len(splits.train):
+        sizes += f"; {held_out:,} more are held out with a tenth of the nodes"
     new = node_count - len(before.nodes())
-    held_out = f"; {len(before) - len(splits.train):,} more are held out with a tenth of the nodes" * (
-        len(before) > len(splits.train)
-    )
-    count = _SCORED_OF_A_LONG_TEST if len(splits.test) > _LONG_TEST else len(splits.test)
-    test, earlier = splits.test[:count], Events.join(splits.train, splits.validation[:-1])
-    scored = dataclasses.replace(splits, validation=splits.validation[-1:], test=test)
-    if count < len(splits.test):
-        scored = dataclasses.replace(scored, everything=_with_every_node(test, dataset))
-    evaluation, case = LinkEvaluation(scored, same_time_visible=False), ("random", "test")
-    model = EdgeBank(EdgeBankConfig(), DataShape(dataset.num_nodes, 0, 0))
-    nothing, runtime = TemporalGraph.without_features(Events.empty()), Runtime(torch.device("cpu"), "float32")
-    bank = Scorer(model, nothing, runtime, undirected=dataset.undirected)
+    return [("split", sizes), ("new nodes", f"{new:,} first appear after the training period")]
+
+
+def _baseline_rows(splits: Splits, dataset: Dataset) -> list[tuple[str, str]]:
+    test, scope = splits.test, "the test events"
+    if len(test) > _LONG_TEST:
+        test, scope = test[:_SCORED_OF_A_LONG_TEST], f"the first {_SCORED_OF_A_LONG_TEST:,} test events"
     # The bank takes in everything before the test at once, less the pairs that it is never asked about.
     is_asked = torch.bincount(test.src, minlength=dataset.num_nodes + 1) > 0
-    bank.observe(earlier[is_asked[earlier.src] | (is_asked[earlier.dst] & dataset.undirected)])
-    edge_bank, oracle = evaluation.metrics(case, *evaluation.score(bank, [case])[case]), evaluation.oracle(case)
-    sizes = f"{len(splits.train):,} training, {len(splits.validation):,} validation, {len(splits.test):,} test"
+    earlier = [splits.train, splits.validation[:-1]]
+    asked = [part[is_asked[part.src] | (is_asked[part.dst] & dataset.undirected)] for part in earlier]
+    scored = dataclasses.replace(splits, train=Events.join(*asked), validation=splits.validation[-1:], test=test)
+    evaluation, case = LinkEvaluation(scored, same_time_visible=False), ("random", "test")
+    edge_bank = edge_bank_metrics(evaluation, [case], EdgeBankConfig(), dataset.undirected)[case]
+    oracle = evaluation.oracle(case)
     real = oracle["real_negative_share"]
-    scope = f"the first {count:,} test events" if count < len(splits.test) else "the test events"
-
-    def both(metrics: dict[str, float]) -> str:
-        return f"AP {100 * metrics['average_precision']:.2f}, AUC {100 * metrics['roc_auc']:.2f}"
-
     return [
-        ("split", f"{sizes}{held_out}"),
-        ("new nodes", f"{new:,} first appear after the training period"),
-        ("EdgeBank", f"{both(edge_bank)} on {scope}: what remembering pairs achieves"),
-        ("oracle", f"{both(oracle['oracle'])}; {real:.2%} of the random negatives are real events"),
+        ("EdgeBank", f"{_ap_and_auc(edge_bank)} on {scope}: what remembering pairs achieves"),
+        ("oracle", f"{_ap_and_auc(oracle['oracle'])}; {real:.2%} of the random negatives are real events"),
     ]
 
 
-def _with_every_node(test: Events, dataset: Dataset) -> Events:
-    """The test, and an event of each source and destination: all that random negatives are drawn from."""
-    events, is_kept = dataset.events, np.zeros(len(dataset.events) + 1, dtype=bool)
-    is_kept[test.edge.numpy()] = True
-    for end in (events.src, events.dst):
-        edge_of_node = np.zeros(dataset.num_nodes + 1, dtype=np.int64)
-        edge_of_node[end.numpy()] = events.edge.numpy()
-        is_kept[edge_of_node] = True
-    return events[torch.from_numpy(np.flatnonzero(is_kept[1:]))]
+def _ap_and_auc(metrics: dict[str, float]) -> str:
+    return f"AP {100 * metrics['average_precision']:.2f}, AUC {100 * metrics['roc_auc']:.2f}"
 
 
 def _plot_activity(events: Events, first_of_pair: np.ndarray, splits: Splits | None, clock: Clock, stem: Path) -> None:
