@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from preprocessing.table import Column, Table, duckdb_connection, even_sample, matches
+from preprocessing.table import Column, Table, at_rows, duckdb_connection, even_sample, matches
 from utils.errors import DiffDyGError
 
 NO_DATE = np.iinfo(np.int64).min
@@ -41,14 +41,18 @@ def _nanoseconds(column: Column) -> np.ndarray:
 def _parsed(text: Column, spelling: str) -> np.ndarray:
     import duckdb
 
+    parse = duckdb.FunctionExpression(
+        "try_strptime", duckdb.ColumnExpression("text"), duckdb.ConstantExpression(spelling)
+    )
     with _database().cursor() as database:
-        cell, constant = duckdb.ColumnExpression("text"), duckdb.ConstantExpression(spelling)
         try:
-            rows = database.from_arrow(pa.table({"text": text}))
-            moments = _nanoseconds(pa.table(rows.select(duckdb.FunctionExpression("try_strptime", cell, constant)))[0])
+            parsed = pa.table(database.from_arrow(pa.table({"text": text})).select(parse))
         except duckdb.InvalidInputException as error:
             raise DiffDyGError(f"--time_format {spelling!r} is not a format such as '%d.%m.%Y %H:%M'.") from error
-    return np.where(np.asarray(pc.equal(pc.utf8_lower(text), "epoch")), NO_DATE, moments)  # a word that DuckDB takes
+    moments = _nanoseconds(parsed[0])
+    if (moments == 0).any():  # DuckDB takes this word in any format
+        moments[matches(text, "(?i)^epoch$")] = NO_DATE
+    return moments
 
 
 def _format_of(value: str, order: str) -> str | None:
@@ -80,20 +84,25 @@ def _format_of(value: str, order: str) -> str | None:
     return "".join(tokens).replace("\0", clock)
 
 
-def _read_in_order(text: Column, order: str, formats: Sequence[str] = ()) -> tuple[np.ndarray, list[str]]:
+def _formats_to_try(text: Column, order: str) -> list[str]:
+    found = Counter(_format_of(value[:100], order) for value in pc.unique(text)[:1000].to_pylist())
+    return [spelling for spelling, _ in found.most_common() if spelling]
+
+
+def _read_in_order(text: Column, order: str, formats: Sequence[str]) -> tuple[np.ndarray, list[str]]:
     """The moments and the formats that read them: `formats`, then a sample's, then those of what is still unread."""
-    moments, used = np.full(len(text), NO_DATE), []
-    rows, untried = np.arange(len(text)), list(formats)
+    moments, rows, used = np.full(len(text), NO_DATE), np.arange(len(text)), list[str]()
     for stage in ("given", "sample", "rest"):
-        if stage != "given" and len(rows):
+        if stage != "given":
             examples = even_sample(text, 50) if stage == "sample" else pc.replace_substring_regex(text, r"\d", "1")
-            found = Counter(_format_of(value[:100], order) for value in pc.unique(examples)[:1000].to_pylist())
-            untried = [spelling for spelling, _ in found.most_common() if spelling and spelling not in used]
-        for spelling in untried:
-            if len(rows):
-                moments[rows] = _parsed(text, spelling)
-                unread = moments[rows] == NO_DATE
-                used += [] if unread.all() else [spelling]
+            formats = _formats_to_try(examples, order)
+        for spelling in formats:
+            if spelling in used or not len(rows):
+                continue
+            moments[rows] = parsed = _parsed(text, spelling)
+            unread = parsed == NO_DATE
+            if not unread.all():
+                used.append(spelling)
                 rows, text = rows[unread], text.filter(unread)
     return moments, used
 
@@ -118,43 +127,57 @@ def read_dates(table: Table, position: int, formats: Sequence[str], order: str) 
 
 def _settle_order(table: Table, text: Column, formats: Sequence[str]) -> str:
     """The one order that the values allow, or "auto" if all orders read them alike."""
-    unclear = np.flatnonzero(matches(text, _UNCLEAR))
+    all_unclear = matches(even_sample(text), _UNCLEAR).all()
+    unclear = np.arange(len(text)) if all_unclear else np.flatnonzero(matches(text, _UNCLEAR))
     for rows in (unclear[:: len(unclear) // 2000 + 1], unclear):  # all of them only if a sample leaves it open
-        readings = {order: _read_in_order(text.take(rows), order, formats)[0] for order in _ORDERS}
-        day, month, year = (moments != NO_DATE for moments in readings.values())
-        year &= not np.array_equal(readings["year_first"], readings["day_first"])  # four digits show the year
-        if year.sum() > 2 * max(day.sum(), month.sum()):
-            return "year_first"
-        rivals = [order for order, only in (("day_first", day & ~month), ("month_first", month & ~day)) if only.any()]
-        if len(rivals) > 1:
-            one, other = (int(rows[only.argmax()]) for only in (day & ~month, month & ~day))
-            raise DiffDyGError(
-                f"{table.place(one)} has the day first ({text[one].as_py()!r}), but {table.place(other)} has the month "
-                f"first ({text[other].as_py()!r}). Correct the dates, or give --date_order or --time_format."
-            )
-        rivals = rivals or ["day_first", "month_first"]
-        if year.sum() >= (day | month).sum() > 0 and not _is_far_fetched(readings["year_first"], readings[rivals[0]]):
-            rivals.append("year_first")
-        differs = np.any([readings[order] != readings[rivals[0]] for order in rivals], axis=0)
-        if len(rivals) == 1:
-            return rivals[0]
-        if not differs.any() and not matches(text.take(rows), r"\d[-/. ]+\d+[-/. ,]").any():
-            break  # the months have names
+        values = at_rows(text, rows)
+        readings = _possible_readings(table, rows, values, formats)
+        if len(readings) == 1:
+            return next(iter(readings))
+        moments = np.stack(list(readings.values()))
+        differs = (moments != moments[0]).any(0)
+        months_have_names = not matches(values, r"\d[-/. ]+\d+[-/. ,]").any()
+        if months_have_names and not differs.any():
+            break
     if not differs.any():
         return "auto"
     row = int(differs.argmax())
-    days = {order: np.datetime64(int(readings[order][row]), "ns").astype("M8[D]") for order in rivals}
+    days = dict(zip(readings, _days(moments[:, row]), strict=True))
     shown = " or ".join(f"{day} ({order})" for order, day in days.items() if not np.isnat(day))
     raise DiffDyGError(
-        f"{table.place(rows[row])}: {text[rows[row]].as_py()!r} could be {shown}, and no other row settles it. "
+        f"{table.place(rows[row])}: {values[row].as_py()!r} could be {shown}, and no other row settles it. "
         "Give --date_order, or --time_format."
     )
+
+
+def _possible_readings(table: Table, rows: np.ndarray, values: Column, formats: Sequence[str]) -> dict[str, np.ndarray]:
+    """The moments in each order that the values, those of the table's `rows`, do not rule out."""
+    readings = {order: _read_in_order(values, order, formats)[0] for order in _ORDERS}
+    day, month, year = (moments != NO_DATE for moments in readings.values())
+    year &= not np.array_equal(readings["year_first"], readings["day_first"])  # four digits show the year
+    if year.sum() > 2 * max(day.sum(), month.sum()):
+        return {"year_first": readings["year_first"]}
+    only_day, only_month = np.flatnonzero(day & ~month), np.flatnonzero(month & ~day)
+    if len(only_day) and len(only_month):
+        one, other = only_day[0], only_month[0]
+        raise DiffDyGError(
+            f"{table.place(rows[one])} has the day first ({values[one].as_py()!r}), but {table.place(rows[other])} has "
+            f"the month first ({values[other].as_py()!r}). Correct the dates, or give --date_order or --time_format."
+        )
+    orders = ["day_first"] if len(only_day) else ["month_first"] if len(only_month) else ["day_first", "month_first"]
+    if year.sum() >= (day | month).sum() > 0 and not _is_far_fetched(readings["year_first"], readings[orders[0]]):
+        orders.append("year_first")
+    return {order: readings[order] for order in orders}
+
+
+def _days(moments: np.ndarray) -> np.ndarray:
+    return moments.astype("M8[ns]").astype("M8[D]")
 
 
 def _is_far_fetched(year_first: np.ndarray, other: np.ndarray) -> bool:
     """Days read as years scatter a log over decades, and put its rows out of order."""
     both = (year_first != NO_DATE) & (other != NO_DATE)
-    days, other = (moments[both].astype("M8[ns]").astype("M8[D]") for moments in (year_first, other))
+    days, other = _days(year_first[both]), _days(other[both])
     if (days == days.astype("M8[M]")).all():  # a monthly log
         return False
     is_sorted = [(moments[1:] >= moments[:-1]).all() for moments in (days, other)]

@@ -21,8 +21,15 @@ def matches(column: Column, pattern: str) -> np.ndarray:
     return np.asarray(pc.fill_null(pc.match_substring_regex(column, pattern), False))
 
 
+def at_rows(column: Column, rows: np.ndarray) -> Column:
+    """Rows in rising order. `take` would first copy the whole column into one piece."""
+    chosen = np.zeros(len(column), dtype=bool)
+    chosen[rows] = True
+    return column.filter(chosen)
+
+
 def even_sample(column: Column, size: int = 2000) -> Column:
-    return column if len(column) <= size else column.take(np.linspace(0, len(column) - 1, size).astype(np.int64))
+    return column if len(column) <= size else at_rows(column, np.linspace(0, len(column) - 1, size).astype(np.int64))
 
 
 def check_size(origin: str, rows: float, columns: int) -> None:
@@ -37,9 +44,9 @@ def duckdb_connection() -> Any:
     """A database in memory, which fetches no extension and writes no file."""
     import duckdb
 
-    return duckdb.connect(
-        config={"autoinstall_known_extensions": False, "autoload_known_extensions": False, "temp_directory": ""}
-    )
+    config: dict[str, Any] = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
+    # DuckDB's own limit would be nothing where Slurm says 0 for all of a node's memory.
+    return duckdb.connect(config=config | {"temp_directory": "", "memory_limit": "16GB"})
 
 
 @dataclass
