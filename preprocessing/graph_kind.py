@@ -16,6 +16,7 @@ from utils.errors import DiffDyGError
 from utils.hashing import mix, time_bits
 
 _KONECT = {"bip": "bipartite", "sym": "undirected", "asym": "directed"}
+_ENOUGH_FOR_CHANCE = 10**6
 
 
 def _kind(name: str) -> str:
@@ -67,21 +68,41 @@ def check_directed(src: np.ndarray, dst: np.ndarray, names: list[str], columns: 
     both = f"{len(shared):,} of {len(names):,} ids, such as {names[shared[0]]!r}, are both a source and a destination"
     apart = f"Give --bipartite if {columns[0]!r} and {columns[1]!r} are different kinds of thing"
     unknown = [name for name in columns if not _kind(name) and not any(means(w, *ROLES) for w in (name, *words(name)))]
-    one_named = len(unknown) == 1 and any(map(_kind, columns)) and all(names[node].isdecimal() for node in shared)
+    has_numbers = all(names[node].isdecimal() for node in shared)
+    one_named = len(unknown) == 1 and any(map(_kind, columns))
     is_rare = 20 * len(shared) <= min(sources, destinations)
-    if not typed and (one_named or is_rare):
-        raise DiffDyGError(f"{both}. {apart}, or --bipartite false if an id means one node in both.")
+    one_or_two = DiffDyGError(f"{both}. {apart}, or --bipartite false if an id means one node in both.")
+    if not typed and (is_rare or (has_numbers and one_named)):
+        raise one_or_two
     if not is_rare and all(_is_one_way(src[:count], dst[:count]) for count in (100_000, len(src))):
         raise DiffDyGError(
             f"No pair ever occurs reversed, though {both}. Give --undirected if an event's two ends have no order, or "
             f"--undirected false if they have. {'' if typed else apart + '.'}".strip()
         )
+    if not typed and has_numbers and _are_numbered_apart(src, dst, names):
+        raise one_or_two
+
+
+def _count_pairs(src: np.ndarray, dst: np.ndarray) -> tuple[int, int]:
+    """How many pairs of two different nodes there are, and how many of them also occur reversed."""
+    pairs = pd.Index((src << 32 | dst)[src != dst]).unique()
+    return len(pairs), int(pairs.isin(dst << 32 | src).sum())
 
 
 def _is_one_way(src: np.ndarray, dst: np.ndarray) -> bool:
-    src, dst = src[src != dst], dst[src != dst]
-    pairs = pd.Index(src << 32 | dst).unique()
-    return len(pairs) >= ENOUGH_ROWS and bool((pairs.get_indexer(dst << 32 | src) < 0).all())
+    pairs, both_ways = _count_pairs(src, dst)
+    return pairs >= ENOUGH_ROWS and not both_ways
+
+
+def _are_numbered_apart(src: np.ndarray, dst: np.ndarray, names: list[str]) -> bool:
+    """Whether one column's numbers go on where the other's end, and only chance reverses a pair."""
+    numbers = np.array([float(name) if name.isdecimal() else 0 for name in names])
+    is_beyond = numbers > min(numbers[src].max(), numbers[dst].max())
+    if is_beyond.sum() < 3 or (is_beyond[src] | is_beyond[dst]).sum() < ENOUGH_ROWS:
+        return False
+    src, dst = np.divmod(pd.unique((src << 32 | dst)[:_ENOUGH_FOR_CHANCE]), 2**32)  # shuffled repeats would meet more
+    _, by_chance = _count_pairs(src, np.random.default_rng(0).permutation(dst))
+    return _count_pairs(src, dst)[1] <= 2 * by_chance + 10
 
 
 def is_reversed(names: Sequence[str], src: np.ndarray, dst: np.ndarray, time: np.ndarray) -> np.ndarray:

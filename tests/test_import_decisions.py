@@ -54,6 +54,7 @@ def test_names_of_two_kinds_of_thing_are_bipartite(names, bipartite):
 
 CONTACTS = log(src=np.minimum(A, B), dst=np.maximum(A, B))
 ONE_CLASH = log(dst=np.where(B == 0, 0, B + 100))
+NUMBERED_APART = log(src=A + 30 * (B % 2), dst=B)  # 60 users and 30 items, each from 0
 DAYS = pd.to_datetime(UNIX, unit="s")
 
 
@@ -62,6 +63,7 @@ DAYS = pd.to_datetime(UNIX, unit="s")
     [
         (CONTACTS, {}, "No pair ever occurs reversed", {"undirected": False}),
         (ONE_CLASH, {}, "1 of 59 ids, such as '0', .* --bipartite", {"bipartite": False}),
+        (NUMBERED_APART, {}, "29 of 60 ids, .* --bipartite if 'src' and 'dst'", {"bipartite": True}),
         (log().rename(columns={"src": "user", "dst": "drug"}), {"destination": "drug"}, "--bip", {"bipartite": True}),
         (log().rename(columns={"src": "user", "dst": "item"}), {"undirected": True}, "two", {"bipartite": False}),
         (log(src=np.where(A < 20, "NULL", A)), {}, "'NULL' is in 1.. of 300 events", {"null_ids": False}),
@@ -80,6 +82,15 @@ def test_a_question_and_its_answer(rows, flags, question, answer):
     with pytest.raises(DiffDyGError, match=question):
         imported(rows, **flags)
     assert len(imported(rows, **flags | answer).events) == 300
+
+
+def test_replies_show_one_kind_of_node_though_the_last_ids_only_send():
+    src, dst = np.random.default_rng(0).integers((400, 300), size=(2000, 2)).T
+    rows = pd.DataFrame({"src": src, "dst": dst, "time": np.arange(2000)})
+    with pytest.raises(DiffDyGError, match="Give --bipartite if"):
+        imported(rows)
+    replies = rows[src < 300][::5].rename(columns={"src": "dst", "dst": "src"})
+    assert not imported(pd.concat([rows, replies])).description["bipartite"]
 
 
 def test_null_ids_make_bad_rows():
