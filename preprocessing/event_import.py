@@ -17,7 +17,7 @@ from preprocessing.layout import Expected
 from preprocessing.node_features import read_node_features
 from preprocessing.periods import own_split_times, read_parts, scaled_clock, stray_times
 from preprocessing.roles import ROLES, check_roles, find_roles, position, positions
-from preprocessing.settings import Importing, Reading
+from preprocessing.settings import STORED_FLAGS, Importing, Reading
 from preprocessing.sources import open_source
 from preprocessing.table import Source, Table
 from preprocessing.times import Clock
@@ -94,7 +94,7 @@ def import_events(
         node_features = read_node_features(node_rows, reading, ids, end_names, training_nodes, remarks)
     description = {
         "columns": {role: [source.name(place) for place in roles[role]] for role in ROLES},
-        "file": source.layout | {"names": source.names, "comment": reading.comment, "null_ids": reading.null_ids},
+        "file": source.layout | {"names": source.names} | {flag: getattr(reading, flag) for flag in STORED_FLAGS},
         "clock": asdict(clock),
         "features": [asdict(feature) for feature in found.features.features],
         "bipartite": kind == "bipartite",
@@ -128,12 +128,12 @@ def _read_rows(
         parts = read_parts(table, extras["split"]) if importing.split else None
         columns = FeatureColumns(table, features, marks, categorical)
         order = _good_rows(table, importing.skip_bad_rows)
-        order = order[times[order].argsort(kind="stable")]
+        order = order[torch.from_numpy(times[order]).argsort(stable=True).numpy()]  # a radix sort, unlike numpy's
         codes, texts = encoding.result()
     remarks += _reading_remarks(source, table, roles, clock, marks)
     clock = replace(clock, origin=times[order[0]].item())
     time, parts = clock.elapsed(times[order]), None if parts is None else parts[order]
-    return _Rows(order, codes[:, order], texts, clock, time, labels[order], parts, columns)
+    return _Rows(order, codes.take(order, axis=1), texts, clock, time, labels[order], parts, columns)
 
 
 def _good_rows(table: Table, skip_bad_rows: bool) -> np.ndarray:

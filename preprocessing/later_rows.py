@@ -19,7 +19,7 @@ from preprocessing.ids import SPREADSHEET_GUARD, read_ids
 from preprocessing.layout import Expected
 from preprocessing.numbers import looks_numeric
 from preprocessing.roles import ROLES, find_roles, means, plain_name, position, words
-from preprocessing.settings import Reading
+from preprocessing.settings import STORED_FLAGS, Reading
 from preprocessing.sources import as_column, is_temporal_data, open_source
 from preprocessing.table import Column, Source, Table, even_sample, matches
 from preprocessing.times import Clock, clock_of
@@ -147,7 +147,7 @@ class LaterRows:
         needed = len(roles) - bool(optional)
         known = [name for names in (*typed.values(), *self._columns.values()) for name in names]
         expected = Expected(known, needed, needed < len(ROLES), self._file.get("separator", ""))
-        reading = replace(reading, comment=reading.comment or self._file.get("comment", ""))
+        reading = self._with_stored_flags(reading)
         source = open_source(rows, reading, expected)
         same_separator = source.layout.get("separator") == expected.separator  # our own CSV output has quotes
         if same_separator and reading.quotes is None and self._file.get("quotes") is False:
@@ -161,6 +161,10 @@ class LaterRows:
             if is_free and (as_imported or present >= set(map(plain_name, names))):
                 typed[role] = names
         return source, find_roles(source, typed, optional)
+
+    def _with_stored_flags(self, reading: Reading) -> Reading:
+        unset = [flag for flag in STORED_FLAGS if getattr(reading, flag) in ("", None)]
+        return replace(reading, **{flag: self._file[flag] for flag in unset if flag in self._file})
 
     def _names_for(self, source: Source) -> list[str]:
         """Rows without a header are laid out as the imported file was, or are source, destination, time, features."""
@@ -189,7 +193,7 @@ class LaterRows:
         return bool(has_time_name or matches(sample, _DATE_LIKE).any() or (is_new and counts_plainly and has_numbers))
 
     def _ids(self, table: Table, roles: dict[str, list[int]], role: str, reading: Reading) -> list[str]:
-        null_ids = self._file.get("null_ids") if reading.null_ids is None else reading.null_ids
+        null_ids = self._with_stored_flags(reading).null_ids
         names: list[str] = read_ids(table, roles[role][0], role, bool(null_ids)).to_pylist()
         return [re.sub(SPREADSHEET_GUARD, "", name) if name[:1] == "'" else name for name in names]
 

@@ -7,6 +7,7 @@ from utils.settings import Option
 
 DateOrder = Literal["auto", "day_first", "month_first", "year_first"]
 TimeUnit = Literal["auto", "ns", "us", "ms", "s", "min", "h", "d", "w", "none"]
+STORED_FLAGS = ("comment", "escape", "null_ids")  # later files are read with them as they were typed
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,7 @@ class Reading:
     separator: Annotated[str, Option("what stands between fields: tab, space, or characters such as ; or ::")] = ""
     header: Annotated[bool | None, Option("whether the first row names the columns")] = None
     quotes: Annotated[bool | None, Option('whether " encloses a field; if false, it is plain text')] = None
+    escape: Annotated[Literal["", '"', "\\"], Option('what precedes a quote inside quotes; unset, another "')] = ""
     comment: Annotated[str, Option("pass over every line that starts with this, or none")] = ""
     null_ids: Annotated[bool | None, Option("whether ids such as NA and NULL mean that there is no id")] = None
     sheet: Annotated[str, Option("the sheet of a workbook that has several")] = ""

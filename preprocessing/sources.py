@@ -137,7 +137,7 @@ def _open_workbook(path: Path, reading: Reading, expected: Expected) -> Source:
         raise DiffDyGError(f"Say with --sheet which sheet of {path} to read: {', '.join(map(repr, sheets))}.")
     folder = tempfile.TemporaryDirectory()  # it lasts as long as the source does
     sheets[chosen[0]].to_csv(Path(folder.name, "sheet"), header=False, index=False)
-    as_text = dataclasses.replace(reading, separator=",", quotes=True, encoding="utf-8")
+    as_text = dataclasses.replace(reading, separator=",", quotes=True, escape="", encoding="utf-8")
     text = open_text(Path(folder.name, "sheet"), as_text, expected, str(path))
     return Source(str(path), text.names, lambda wanted: (text.read(wanted), folder)[0], decimal=".")
 

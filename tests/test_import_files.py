@@ -180,13 +180,36 @@ def test_two_stray_quotes_do_not_swallow_the_rows_between():
     ("text", "name"),
     [
         ('u,i,t\na,"Odd Bob" Example,1\na,b,2', '"Odd Bob" Example'),
-        ('"u";"i";"t"\n"a";"say \\"hi\\"";"1"\n"a";"b";"2"', 'say "hi"'),
+        ('u,i,t\na,"one\n\n# two\nu,i,t\nend",1\na,b,2', "one\n\n# two\nu,i,t\nend"),
         ('u::i::t\na::"x::y"::1\na::b:c::2', "x::y"),
         ('u,i,t\na,   "x, y" ,1\na,b,2', "x, y"),
     ],
 )
 def test_quotes_inside_an_id(text, name):
     assert as_rows(imported(text))[0] == ("a", name, 1)
+
+
+@pytest.mark.parametrize(
+    "text", ['"u";"i";"t"\n"a";"say \\"hi\\"";"1"\n"a";"b";"2"', 'u;i;t\na;"say \\"hi\\"";1\na;b;2']
+)
+def test_a_backslash_before_a_quote_is_asked_about(text):
+    with pytest.raises(DiffDyGError, match=r"line 2: .*--escape"):
+        imported(text)
+    assert as_rows(imported(text, escape="\\"))[0] == ("a", 'say "hi"', 1)
+
+
+def test_a_value_whose_lines_look_like_rows_is_asked_about():
+    text = 'u,i,t,note\na,b,1,"Good\n\nred, green, blue, white"\na,c,2,"Fine\n"\n'
+    with pytest.raises(DiffDyGError, match=r"line 2: .*--quotes true"):
+        imported(text)
+    assert len(imported(text, quotes=True).events) == 2
+    with pytest.raises(DiffDyGError, match="line 3: a quote is never closed"):
+        imported('u,i,t,note\na,b,1,ok\na,c,2,"cut off', quotes=True)
+
+
+def test_slurms_zero_for_all_memory(monkeypatch):
+    monkeypatch.setenv("SLURM_MEM_PER_NODE", "0")
+    assert_clean(imported(CSV, features="price"))
 
 
 def test_layout_flags():
@@ -199,6 +222,8 @@ def test_layout_flags():
     with pytest.raises(DiffDyGError, match="could be a comment or an event"):
         imported(disabled)
     assert [len(imported(disabled, comment=mark).events) for mark in ("#", "none")] == [1, 2]
+    with pytest.raises(DiffDyGError, match=r"line 3: .*3 fields"):
+        imported("u,i,t\na,b,1\n#a,c\n", comment="none")
     spaced = imported("user item date time\na b 2024-01-02 10:30\n", time=["date", "time"])
     assert as_rows(spaced) == [("a", "b", pd.Timestamp("2024-01-02 10:30").value)]
 

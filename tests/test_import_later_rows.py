@@ -77,6 +77,11 @@ def test_a_first_id_that_looks_like_a_comment_is_a_query(shop):
     assert LaterRows(shop).queries(write("# to ask\n#tea,pen\na,b"), AS_IMPORTED).sources == ["#tea", "a"]
 
 
+def test_a_typed_escape_is_kept_for_later_files():
+    text = "user,item,time\n" + "".join(f'a,"a \\"b\\"",{time}\n' for time in range(9))
+    assert LaterRows(dataset(write(text), escape="\\")).queries(write(text), AS_IMPORTED).destinations[0] == 'a "b"'
+
+
 def test_our_own_output_reads_back(shop):
     rows = write("source,destination,time,score\n'=1+1,'@w0,2020-09-20T00:00:00Z,0.5\n'tis,-5,2020-09-20T00:00:00Z,0.1")
     found = LaterRows(shop).queries(rows, AS_IMPORTED)
