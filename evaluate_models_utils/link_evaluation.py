@@ -23,11 +23,18 @@ Case = tuple[str, str]  # negative strategy and part
 Scores = dict[Case, tuple[Tensor, Tensor]]
 
 
+def in_even_batches(count: int, most: int) -> Tensor:
+    """Which of so many events are in evenly spaced whole batches that hold about `most`."""
+    batch, batches = torch.arange(count) // BLOCK, -(-count // BLOCK)
+    return torch.isin(batch, torch.linspace(0, batches - 1, min(-(-most // BLOCK), batches)).round().long())
+
+
 class LinkEvaluation:
     """A dataset's evaluation queries. Negatives are drawn once and serve every epoch, seed and model."""
 
-    def __init__(self, splits: Splits, same_time_visible: bool) -> None:
-        self.splits, self.same_time_visible = splits, same_time_visible
+    def __init__(self, splits: Splits, same_time_visible: bool, most_events: int = 0) -> None:
+        """A part with over `most_events` events, unless that is 0, is scored on evenly spaced batches."""
+        self.splits, self.same_time_visible, self.most_events = splits, same_time_visible, most_events
         self._negatives: dict[Case, Negatives] = {}
 
     def events(self, part: str) -> Events:
@@ -36,6 +43,9 @@ class LinkEvaluation:
 
     def asked(self, part: str) -> Events:
         return self.splits.asked(self.events(part))
+
+    def scored(self, part: str) -> Tensor:
+        return in_even_batches(len(self.events(part)), self.most_events or len(self.events(part)))
 
     def cases(self, strategies: Sequence[str], parts: Sequence[str]) -> list[Case]:
         """Those that can be scored: a dataset may have no new nodes, or no pair left to be a negative."""
@@ -47,7 +57,8 @@ class LinkEvaluation:
             (strategy, part), splits = case, self.splits
             known = self.events(part) if part.startswith("new_node") else splits.everything
             until = float((splits.validation if part.endswith("test") else splits.train).time[-1])
-            self._negatives[case] = draw_negatives(strategy, self.events(part), known, PARTS.index(part), until)
+            src, dst = draw_negatives(strategy, self.events(part), known, PARTS.index(part), until)
+            self._negatives[case] = Negatives(src, dst * self.scored(part))
         return self._negatives[case]
 
     def score(self, scorer: Scorer, cases: Sequence[Case]) -> Scores:
@@ -69,16 +80,20 @@ class LinkEvaluation:
 
     def _score_together(self, scorer: Scorer, cases: Sequence[Case], stream: str | None, tests: bool = False) -> Scores:
         parts = list(dict.fromkeys(part for _, part in cases))
-        queries = [(events.src, events.dst, events.time) for events in map(self.asked, parts)]
-        queries += [(*self.negatives(case), self.asked(case[1]).time) for case in cases]
+        asked = {part: self.asked(part) for part in parts}
+        queries = [(events.src, events.dst * self.scored(part), events.time) for part, events in asked.items()]
+        queries += [(*self.negatives(case), asked[case[1]].time) for case in cases]
         feed, visible, scores = None, None, {}
         if stream is not None:
             feed = scorer.feed(self.events(stream))
             visible = feed.visible(self.asked(stream).time, self.same_time_visible).repeat(len(queries))
         if cases:
             src, dst, time = (torch.cat(column) for column in zip(*queries, strict=True))
-            # A positive without a possible negative has id 0 there. Its row is left out of the metrics.
-            flat = scorer.pairs(src.clamp(min=1), dst.clamp(min=1), time, feed, visible)
+            # Destination 0 marks a row outside the sample, or one with no possible negative. Metrics leave it out.
+            rows, flat = dst > 0, torch.zeros_like(time)
+            flat[rows] = scorer.pairs(
+                src[rows], dst[rows], time[rows], feed, None if visible is None else visible[rows]
+            )
             chunks = flat.split([len(query[0]) for query in queries])
             scores = {case: (chunks[parts.index(case[1])], chunks[len(parts) + k]) for k, case in enumerate(cases)}
         if feed is not None and stream == "validation" and tests:
@@ -89,7 +104,8 @@ class LinkEvaluation:
         """The mean over batches of 200, as published, and the pooled values."""
         rows = self._rows(case)
         kept = positive.numpy()[rows], negative.numpy()[rows]
-        return {**paired_metrics(*kept, rows // BLOCK), "pooled": paired_metrics(*kept)}
+        sample = {} if self.scored(case[1]).all() else {"sampled_events": len(rows)}
+        return {**paired_metrics(*kept, rows // BLOCK), "pooled": paired_metrics(*kept), **sample}
 
     def breakdown(self, case: Case, positive: Tensor, negative: Tensor, scorer: Scorer) -> Result:
         """Pooled metrics for positives whose pair has or has not occurred before, and for slices of time."""

@@ -51,6 +51,8 @@ def link_table(results: Sequence[Result]) -> str:
     lines = [title(results, "test results in percent"), plain_table(rows, headers, labels=2)]
     if not any("new_node_test" in parts for parts in results[0]["negatives"].values()):
         lines.append("There is no inductive result: the test events hold no new nodes to score.")
+    if sampled := next(iter(results[0]["negatives"].values()))["test"].get("sampled_events"):
+        lines.append(f"These are for {sampled:,} test events, evenly spaced. --evaluation_events 0 scores them all.")
     if above_oracle:
         lines.append("A score is above the oracle's. Check the model for leaks with audit_model.py.")
     return "\n".join(lines)

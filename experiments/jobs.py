@@ -7,6 +7,7 @@ from typing import Any
 
 from models.registry import ModelSpec
 from training.recipe import Recipe, SettingValues
+from utils.files import Result
 
 Command = tuple[str, ...]  # a script's name, then its arguments
 
@@ -47,7 +48,9 @@ def changed(settings: Any) -> dict[str, Any]:
     return {name: value for name, value in asdict(settings).items() if value != defaults[name]}
 
 
-def unlike_preset(values: SettingValues, spec: ModelSpec, dataset: str, tuned: bool = True) -> dict[str, Any]:
-    """What must be typed to get these settings."""
-    preset = Recipe.resolve(spec, dataset, tuned, {}).values()
+def unlike_preset(
+    values: SettingValues, spec: ModelSpec, dataset: str, tuned: bool = True, data: Result | None = None
+) -> dict[str, Any]:
+    """What must be typed to get these settings. `data` is a run's record of its dataset, which has its own defaults."""
+    preset = Recipe.resolve(spec, dataset, tuned, (data or {}).get("defaults", {})).values()
     return {name: value for name, value in values.items() if name in preset and value != preset[name]}

@@ -21,14 +21,12 @@ def plan(exhibits: Sequence[Exhibit], seeds: Sequence[int], settings: JobSetting
             found = done.find(exhibit, row, dataset) if done else None
             for seed in exhibit.seeds_of(row, seeds):
                 if found is None or seed not in found.seeds:
-                    for job in _jobs_of_a_seed(exhibit, row, dataset, seed, settings, done):
+                    for job in _jobs_of_a_seed(exhibit, row, dataset, seed, settings):
                         jobs.setdefault(job.commands, job)
     return sorted(jobs.values(), key=lambda job: len(job.commands))
 
 
-def _jobs_of_a_seed(
-    exhibit: Exhibit, row: Row, dataset: str, seed: int, settings: JobSettings, store: Store | None
-) -> list[Job]:
+def _jobs_of_a_seed(exhibit: Exhibit, row: Row, dataset: str, seed: int, settings: JobSettings) -> list[Job]:
     """A job that measures a model first lists its training, which is skipped once it is finished."""
     rows, diagnosis = [row], {}
     if exhibit.mmd_model not in ("", row.model):
@@ -44,8 +42,6 @@ def _jobs_of_a_seed(
     if exhibit.task not in measuring:
         return trainings
     script, own_settings = measuring[exhibit.task]
-    if store:  # left unset, it would fit runs of either kind, and the one with the better score would be measured
-        own_settings["hold_out_nodes"] = store.settings_of(row, dataset)["hold_out_nodes"]
     commands = [job.commands[0] for job in trainings] + [_command(script, row, dataset, seed, settings, own_settings)]
     label = f"{exhibit.task.replace('_', ' ')} of {trainings[0].label}"
     return [*trainings, Job(tuple(commands), label, dataset)]

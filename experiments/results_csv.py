@@ -13,7 +13,6 @@ from experiments.result_files import Series, oracle_of, read_series, score_of
 from experiments.scores import settings_below_default
 from models.registry import all_models
 from training.settings import LIMITS
-from utils.data.download import BENCHMARKS
 from utils.errors import DiffDyGError
 from utils.files import Result, write_bytes
 from utils.progress import note
@@ -70,9 +69,7 @@ def add_results(path: Path, folder: Path, commit: str) -> int:
 
 def _line(series: Series, seed: int, commit: str) -> Line:
     result, row = series.seeds[seed], Row(series.model, series.model)
-    settings = unlike_preset(series.values, row.spec, series.dataset)
-    if settings.get("hold_out_nodes") and series.dataset in (*BENCHMARKS, "synthetic"):  # which is their default
-        del settings["hold_out_nodes"]
+    settings = unlike_preset(series.values, row.spec, series.dataset, data=result["data"])
     lower = settings_below_default(series, row, [seed])
     measured = {LINK: _link_columns, RANKING: _ranking_columns, DIAGNOSIS: _diagnosis_columns}[series.task](result)
 

@@ -24,7 +24,7 @@ def run_table(runs: Sequence[Run]) -> str:
     for run in sorted(runs, key=order):
         names = [run.first.record[key] for key in ("dataset_name", "model_name", "run")]
         scores = [f"{100 * run.validation[name]:.2f}" if name in run.validation else "" for name in metrics]
-        rows.append([*names, ",".join(map(str, run.finished)), *scores, printable(_description(run, runs))])
+        rows.append([*names, ",".join(map(str, run.finished)), *scores, printable(_description(run))])
     headers = [
         "dataset",
         "model",
@@ -36,15 +36,12 @@ def run_table(runs: Sequence[Run]) -> str:
     return str(tabulate(rows, headers, disable_numparse=True))
 
 
-def _description(run: Run, runs: Sequence[Run]) -> str:
+def _description(run: Run) -> str:
     record, remarks = run.first.record, []
     if unfinished := sorted(run.seeds.keys() - set(run.finished)):
         remarks.append(f"unfinished seeds: {','.join(map(str, unfinished))}")
     if record["model_name"] in all_models():
-        flags = unlike_preset(run.first.values, run.first.spec, record["dataset_name"], tuned=False)
-        on_dataset = [other for other in runs if other.first.record["dataset_name"] == record["dataset_name"]]
-        if len({other.first.values["hold_out_nodes"] for other in on_dataset} - {None}) < 2:
-            flags.pop("hold_out_nodes", None)  # its default is the dataset's, so it is shown where runs differ in it
+        flags = unlike_preset(run.first.values, run.first.spec, record["dataset_name"], False, record["data"])
         remarks += [] if run.has_present_code else ["older code"]
     else:
         flags = {name: value for name, value in run.first.values.items() if value not in (None, "")}

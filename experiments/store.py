@@ -10,6 +10,7 @@ from experiments.result_files import Series, read_series, score_of
 from training.code_identity import code_fingerprint
 from training.recipe import SettingValues, differences
 from training.settings import LIMITS
+from training.split_data import dataset_defaults
 from utils.data.datasets import Dataset
 from utils.files import Result
 
@@ -24,7 +25,7 @@ class Store:
         self.folder, self.precision, self.strict = folder, precision, strict
         self._codes: dict[str, str] = {}
         self._fingerprints: dict[str, str] = {}
-        self._holds_out_nodes: dict[str, bool] = {}
+        self._defaults: dict[str, dict[str, Any]] = {}
         self.read()
 
     def read(self) -> None:
@@ -36,7 +37,7 @@ class Store:
     def use_copy(self, dataset: Dataset) -> None:
         """Results count only on this copy of the dataset. Until one is named, the latest result's copy is taken."""
         self._fingerprints[dataset.name] = dataset.fingerprint
-        self._holds_out_nodes[dataset.name] = dataset.hold_out_nodes
+        self._defaults[dataset.name] = dataset_defaults(dataset)
 
     def has_present_code(self, series: Series, row: Row) -> bool:
         if row.model not in self._codes:
@@ -44,11 +45,9 @@ class Store:
         return series.code == self._codes[row.model]
 
     def settings_of(self, row: Row, dataset: str) -> dict[str, Any]:
-        """With the dataset's own choice on holding out nodes, where the row makes none."""
+        """With the dataset's own defaults, where the row leaves those unset."""
         values = row.recipe(dataset).values()
-        if values["hold_out_nodes"] is None:
-            values["hold_out_nodes"] = self._holds_out_nodes.get(dataset)
-        return values
+        return values | {name: value for name, value in self._defaults.get(dataset, {}).items() if values[name] is None}
 
     def find(self, exhibit: Exhibit, row: Row, dataset: str) -> Series | None:
         """Never by its score."""

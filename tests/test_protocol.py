@@ -168,3 +168,16 @@ def test_real_datasets_give_dyglibs_figures(name):
         (result,) = diffdyg.evaluate("EdgeBank", name, data_dir=REAL_DATA, num_runs=1, **flags)
         ours = {metric: float(value) for metric, value in result["test metrics"].items()}
         assert ours == pytest.approx(expected, abs=1e-9 if strategy == "random" else 0.007)
+
+
+@pytest.mark.parametrize("name", ["Heuristic", "EdgeBank"])
+def test_a_sample_is_whole_batches_with_the_scores_that_they_have_among_all(name):
+    events = random_events(count=2500, nodes=40, moments=900)
+    splits, case = split_events(make_dataset(events), 0.1, 0.5), ("historical", "test")
+    scorer = Scorer(small_model(name), make_graph(events, 40), Runtime())
+    everything, sample = LinkEvaluation(splits, False), LinkEvaluation(splits, False, most_events=600)
+    positive, negative = everything.score(scorer, [case])[case]
+    batches = [(positive.split(200)[k], negative.split(200)[k]) for k in (0, 3, 6)]
+    expected = [roc_auc_score([1] * len(a) + [0] * len(b), torch.cat([a, b])) for a, b in batches]
+    found = sample.metrics(case, *sample.score(scorer, [case])[case])
+    assert (found["roc_auc"], found["sampled_events"]) == (pytest.approx(np.mean(expected)), len(splits.test) - 800)

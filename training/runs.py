@@ -166,7 +166,7 @@ def find_run(query: RunQuery, dataset: Dataset | None = None) -> tuple[list[Chec
 
     def merit(run: Run) -> tuple[float, ...]:
         # Scores under another protocol, such as the leaky published one, do not compare.
-        usual = Protocol(hold_out_nodes=run.first.record["data"].get("holds_out_nodes"))
+        usual = Protocol(**run.first.record["data"].get("defaults", {}))
         return (
             bool(run.finished),
             -len(differences(run.first.values, query.preferred)),

@@ -45,6 +45,9 @@ class Protocol:
         bool | None, Option("keep a tenth of the nodes out of training; unset, on for benchmarks and off for imports")
     ] = None
     horizon: Annotated[str, Option("ask about whole windows of this length, such as 7d; unset, the next event")] = ""
+    evaluation_events: Annotated[
+        int | None, Option("most events to measure AP on, 0 for all; unset, all but on imports 30,000", minimum=0)
+    ] = None
     same_time_visible: Annotated[
         bool, Option("let state see earlier batches of the query's own timestamp, as published results do")
     ] = False

@@ -17,7 +17,7 @@ from training.link_trainer import LinkTrainer
 from training.recipe import Recipe
 from training.runs import SeedFiles
 from training.settings import LIMITS, Hardware, Protocol
-from training.split_data import SplitData
+from training.split_data import SplitData, dataset_defaults
 from utils.data.datasets import Dataset
 from utils.device.cuda_graphs import Replayer
 from utils.device.runtime import Runtime
@@ -50,9 +50,8 @@ class Setup:
 
     @staticmethod
     def create(recipe: Recipe, dataset: Dataset, hardware: Hardware, output_dir: Path, training: bool) -> "Setup":
-        protocol = recipe.protocol
-        if protocol.hold_out_nodes is None:
-            protocol = replace(protocol, hold_out_nodes=dataset.hold_out_nodes)
+        typed = {name: value for name, value in asdict(recipe.protocol).items() if value is not None}
+        protocol = Protocol(**dataset_defaults(dataset) | typed)
         ratios = protocol.val_ratio, protocol.test_ratio
         if dataset.split_times and ratios != (Protocol.val_ratio, Protocol.test_ratio):
             note(f"{dataset.name} has its own split times, so --val_ratio and --test_ratio do not move them.")
@@ -127,7 +126,7 @@ class Setup:
             "model_code": self.code,
             "settings": self.settings_record(),
             "shape": asdict(self.data.shape),
-            "data": self.data.record() | {"folder": folder, "holds_out_nodes": dataset.hold_out_nodes},
+            "data": self.data.record() | {"folder": folder},
         }
 
     def result(self, record: dict[str, Any], task: str, headline: dict[str, Any]) -> Result:

@@ -16,6 +16,12 @@ from utils.data.splits import Splits, split_events
 from utils.sampling.temporal_graph import TemporalGraph
 
 
+def dataset_defaults(dataset: Dataset) -> dict[str, Any]:
+    """The protocol's settings that go by the dataset when they are unset. A benchmark keeps the published protocol."""
+    is_imported = dataset.description is not None
+    return {"hold_out_nodes": dataset.hold_out_nodes, "evaluation_events": 30_000 if is_imported else 0}
+
+
 @dataclass(frozen=True)
 class SplitData:
     dataset: Dataset
@@ -50,7 +56,7 @@ class SplitData:
 
     @cached_property
     def evaluation(self) -> LinkEvaluation:
-        return LinkEvaluation(self.splits, self.protocol.same_time_visible)
+        return LinkEvaluation(self.splits, self.protocol.same_time_visible, self.protocol.evaluation_events or 0)
 
     @cached_property
     def shape(self) -> DataShape:
@@ -61,4 +67,5 @@ class SplitData:
     def record(self) -> dict[str, Any]:
         dataset = self.dataset
         sizes = {"nodes": dataset.num_nodes, "events": len(dataset.events)}
-        return {"fingerprint": dataset.fingerprint, **sizes, "times": len(dataset.events.time.unique_consecutive())}
+        sizes["times"] = len(dataset.events.time.unique_consecutive())
+        return {"fingerprint": dataset.fingerprint, **sizes, "defaults": dataset_defaults(dataset)}

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from evaluate_models_utils.diagnosis.critical_nodes import RETENTIONS, critical_nodes, nodes_to_mask
-from evaluate_models_utils.link_evaluation import LinkEvaluation
+from evaluate_models_utils.link_evaluation import LinkEvaluation, in_even_batches
 from evaluate_models_utils.metrics import paired_metrics
 from evaluate_models_utils.scoring import Scorer
 from models.base import PairEncoder
@@ -83,10 +83,10 @@ class Diagnoser:
     def _sample(self, part: str) -> tuple[Events, Tensor, np.ndarray]:
         """Whole batches, evenly spaced, up to the limit: their events, random negatives and batch numbers."""
         events = self.evaluation.asked(part)
-        batch = torch.arange(len(events)) // BLOCK
-        wanted = torch.linspace(0, int(batch[-1]), min(-(-self.max_events // BLOCK), int(batch[-1]) + 1))
-        rows = torch.isin(batch, wanted.round().long())
-        return events[rows], self.evaluation.negatives(("random", part)).dst[rows], batch[rows].numpy()
+        negatives = self.evaluation.negatives(("random", part)).dst
+        rows = negatives.nonzero()[:, 0]
+        rows = rows[in_even_batches(len(rows), self.max_events)]
+        return events[rows], negatives[rows], (rows // BLOCK).numpy()
 
     def _average_precisions(self, part: str, function: Any) -> list[float]:
         events, negatives, batch = self._sample(part)

@@ -139,7 +139,8 @@ def _read_events(file: Path) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
         values = table[name].to_numpy()
         refuse(~np.isfinite(values), f"{name} is empty or not a finite number")
         if dtype is np.int64:
-            refuse((values < 1) | (values >= 2**31) | (values % 1 != 0), f"{name} must be a whole number from 1 to 2³¹")
+            is_id = (values >= 1) & (values < 2**31) & (values == values.round())
+            refuse(~is_id, f"{name} must be a whole number from 1 to 2³¹")
         return torch.from_numpy(values.astype(dtype))
 
     time = column("ts", np.float64)

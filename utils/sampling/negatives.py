@@ -46,7 +46,7 @@ def training_pairs(events: Events, historical_share: float) -> tuple[Tensor, Ten
 
 
 def _random(positives: Events, known: Events, seed: int) -> Negatives:
-    sources, destinations = known.src.unique(), known.dst.unique()
+    sources, destinations = (torch.bincount(end).nonzero()[:, 0] for end in (known.src, known.dst))
     stream, drawn = np.random.RandomState(seed), []
     for start in range(0, len(positives), BLOCK):
         size = min(BLOCK, len(positives) - start)
