@@ -33,9 +33,11 @@ from evaluate_models_utils.ranking import RankingEvaluation
 from evaluate_models_utils.scoring import Scorer
 from evaluate_models_utils.settings import Ranking
 from models.base import DataShape, LinkPredictor
+from training.settings import Protocol
+from training.split_data import SplitData
 from utils.data.datasets import read_dataset
 from utils.data.events import Events
-from utils.data.splits import Splits, split_events
+from utils.data.splits import Splits
 from utils.device.runtime import Runtime
 from utils.sampling.temporal_graph import TemporalGraph
 
@@ -222,8 +224,8 @@ def main() -> None:
     parser.add_argument("--max_events", type=int, help="rank an even sample of so many lists")
     parser.add_argument("--peers", nargs="+", choices=PEERS, default=list(PEERS))
     parser.add_argument("--tuning_windows", type=int, default=1)
-    parser.add_argument("--ease_items", type=int, default=4000, help="EASE keeps the most popular; its cost is cubic")
-    parser.add_argument("--sasrec_steps", type=int, default=400, help="each on 2,500 positions")
+    parser.add_argument("--ease_items", type=int, default=2500, help="EASE keeps the most popular; its cost is cubic")
+    parser.add_argument("--sasrec_steps", type=int, default=200, help="each on 2,500 positions")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     logging.disable(logging.INFO)
@@ -231,7 +233,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as work:
         folder = diffdyg.preprocess(options.log, "log", data_dir=work, bipartite=options.bipartite)
         dataset = read_dataset(folder, "log")
-    splits = split_events(dataset, 0.15, 0.15, False, pd.Timedelta(options.horizon).total_seconds())
+    splits = SplitData(dataset, Protocol(horizon=options.horizon), torch.device("cpu")).splits
     ranking = Ranking("all", (10,), exclude_seen=options.exclude_seen, max_events=options.max_events)
     for name in options.peers:
         started = time.process_time()
