@@ -23,7 +23,7 @@ import diffdyg
 from benchmarks.serving import generated
 from benchmarks.timing import peak_mb
 
-Row = tuple[str, float, float | None]
+Row = tuple[Any, ...]  # what was measured, by the clock, and in CPU time
 _SCORED_EVENTS = 5000  # for validation and for testing, so that the time is that of training and not of the report
 
 
