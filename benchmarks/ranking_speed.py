@@ -20,11 +20,10 @@ import pandas as pd
 from tabulate import tabulate
 
 import diffdyg
-from benchmarks.serving import generated
+from benchmarks.serving import UNTIMED_TRAINING, generated
 from benchmarks.timing import peak_mb
 
 Row = tuple[Any, ...]  # what was measured, by the clock, and in CPU time
-_SCORED_EVENTS = 5000  # for validation and for testing, so that the time is that of training and not of the report
 
 
 def timed(work: Callable[..., Any], *arguments: Any, **keywords: Any) -> tuple[Any, np.ndarray]:
@@ -35,11 +34,9 @@ def timed(work: Callable[..., Any], *arguments: Any, **keywords: Any) -> tuple[A
 
 
 def trained(name: str, log: pd.DataFrame, **flags: Any) -> tuple[diffdyg.Predictor, np.ndarray]:
-    ratio = min(0.15, _SCORED_EVENTS / len(log))
     with tempfile.TemporaryDirectory() as work:
-        shared: dict[str, Any] = {"data_dir": work, "val_ratio": ratio, "test_ratio": ratio}
-        diffdyg.preprocess(log, "log", bipartite=True, **shared)
-        return timed(diffdyg.train, name, "log", output_dir=work, **shared, **flags)
+        diffdyg.preprocess(log, "log", data_dir=work)
+        return timed(diffdyg.train, name, "log", data_dir=work, output_dir=work, **flags)
 
 
 def some_users(log: pd.DataFrame, count: int) -> list[str]:
@@ -62,7 +59,7 @@ def history_rank(events: int, lists: int) -> list[Row]:
 
     del predictor
     log["item"] = 10 * log["item"] + np.random.default_rng(1).integers(10, size=events)
-    predictor, _ = trained("HistoryRank", log, max_train_queries=1000)  # the weights do not affect the time
+    predictor, _ = trained("HistoryRank", log, **UNTIMED_TRAINING)
     return rows + list_times(predictor, log, lists)
 
 

@@ -23,6 +23,8 @@ import pandas as pd
 import diffdyg
 
 _CLIENTS, _BATCHES_A_SECOND, _EVENTS_PER_USER, _EVENTS_PER_ITEM = 4, 5, 30, 60
+# The weights do not affect how long a list takes.
+UNTIMED_TRAINING: dict[str, Any] = {"max_train_queries": 1000, "evaluation_events": 200}
 
 
 def generated(count: int, total: int, start: int) -> pd.DataFrame:
@@ -80,7 +82,7 @@ def main() -> None:
         return
     with tempfile.TemporaryDirectory() as work:
         diffdyg.preprocess(generated(options.events, options.events, 0), "log", data_dir=work)
-        saved = diffdyg.train("HistoryRank", "log", data_dir=work, output_dir=work).save(
+        saved = diffdyg.train("HistoryRank", "log", data_dir=work, output_dir=work, **UNTIMED_TRAINING).save(
             options.saved or f"{work}/saved"
         )
         subprocess.run([sys.executable, *sys.argv, "--saved", saved], check=True)  # a process that has loaded nothing

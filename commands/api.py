@@ -72,7 +72,7 @@ def open_predictor(flags: Flags) -> Predictor:
         spec = named_model(flags)
         if spec and not spec.learns:
             setup, seed = new_setup(flags, spec, training=False), build(Seed, flags).seed or 0
-            model = setup.recipe.new_model(setup.data.shape, seed).to(setup.runtime.device)
+            model = setup.fitted_scorer(seed).model
             return Predictor(
                 from_model(setup.checkpoint_record(seed), model, setup.data.dataset, setup.runtime), hardware
             )

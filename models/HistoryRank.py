@@ -31,6 +31,7 @@ from utils.sampling.temporal_graph import TemporalGraph
 from utils.settings import Option
 
 FLOOR = 1e-9
+_LATEST_EVENTS = 1000
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,6 @@ class HistoryRankConfig:
 class HistoryRank(Shortlister):
     trainable = False
     returns_logits = False
-    gains_from_bfloat16 = False
     runs_on_gpu = False
     floats_per_pair = 4  # lists are scored in portions of their own
 
@@ -75,6 +75,13 @@ class HistoryRank(Shortlister):
         asked_src, asked_time, query_of = distinct_queries(src, time)
         overwrite_listed(scores, candidates, query_of, *self.shortlist(past, asked_src, asked_time))
         return scores
+
+    def one_direction(self, past: TemporalGraph, src: Tensor, candidates: Tensor, time: Tensor) -> Tensor:
+        """Times the source's share of the latest events, so that both directions estimate the chance of the pair."""
+        now = past.cutoff(time)
+        earlier = (now - 2 * _LATEST_EVENTS).clamp(min=0)
+        events = past.find("node", src, now).size - past.find("node", src, earlier).size
+        return self(past, src, candidates, time) * ((events[:, None] + 0.1) / _LATEST_EVENTS)
 
     @torch.no_grad()
     def explain(self, past: TemporalGraph, src: int, dst: int, time: float) -> list[Reason]:

@@ -24,6 +24,7 @@ from training.checkpoints import (
     TENSORS,
     Checkpoint,
     Tensors,
+    capture,
     copied,
     prefixed,
     read_notes,
@@ -80,16 +81,16 @@ def _open_saved(checkpoint: Checkpoint, runtime: Runtime) -> Knowledge:
     # All comes from this one reading, since another process may replace the file at any moment.
     tensors, notes = read_tensors(checkpoint.folder / TENSORS)
     record: dict[str, Any]
-    if notes is None:  # format 1 kept the events and ids in files of their own, and the state of training
+    if notes is None:  # format 1 kept the events and ids in files of their own
         ids, batches, snapshots = NodeIds.read(checkpoint.folder), [], {}
         record = checkpoint.record | {"revision": _revision(checkpoint)}
     else:
         text, record = _from_bytes(tensors["text"]), notes["record"]
         ids, batches = NodeIds(text["ids"], text["is_destination"]), text["batches"]
-        state = {name: tensor.to(runtime.device) for name, tensor in section("state", tensors).items()}
+        state = {name: tensor.to(runtime.device) for name, tensor in section("served_state", tensors).items()}
         snapshots = {notes["state_blocks"]: state} if state else {}
     dataset, later, features = stored_events(checkpoint, tensors, notes)
-    model = Checkpoint(checkpoint.folder, record).model(runtime.device, section("weights", tensors))
+    model = Checkpoint(checkpoint.folder, record).model(runtime.device, tensors)
 
     own = max(dataset.num_nodes, ids.names.index("") + 2)
     own_ids = NodeIds(ids.names[:own], ids.is_destination and ids.is_destination[:own])
@@ -127,8 +128,8 @@ def _contents(known: Knowledge) -> tuple[Tensors, dict[str, Any]]:
     events, notes = events_as_tensors(graph.dataset, *graph.events_after(len(graph.dataset.events)))
     live.present()  # so that the state is built once here, and not at every load
     blocks = len(graph.past) // BLOCK
-    tensors = prefixed("weights", live.model.state_dict()) | prefixed("events", events)
-    tensors |= prefixed("state", live.waypoints.snapshots.get(blocks, {}))
+    tensors = capture(live.model) | prefixed("events", events)
+    tensors |= prefixed("served_state", live.waypoints.snapshots.get(blocks, {}))
     tensors |= prefixed("classifier", live.classifier.state_dict() if live.classifier else {})
     ids = graph.all_ids()
     tensors["text"] = _as_bytes(

@@ -73,8 +73,8 @@ def capture(model: LinkPredictor) -> Tensors:
 def load_into(model: LinkPredictor, tensors: Tensors) -> None:
     try:
         model.load_state_dict(section("weights", tensors))
-        if isinstance(model, Stateful) and (state := section("state", tensors)):
-            model.restore(state)
+        if isinstance(model, Stateful):
+            model.restore(section("state", tensors))
     except (RuntimeError, KeyError) as error:
         raise DiffDyGError(f"The saved weights do not fit the model as its code now stands: {error}") from error
 
@@ -87,7 +87,7 @@ def _read_record(path: Path) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """A run's state is the one at the end of training; later events are observed again whenever it is used."""
+    """Its state is the one at the end of training; later events are observed again whenever it is used."""
 
     folder: Path
     record: dict[str, Any]
@@ -134,9 +134,9 @@ class Checkpoint:
     def recipe(self) -> Recipe:
         return Recipe.from_record(self.spec, self.record["settings"])
 
-    def model(self, device: torch.device, weights: Tensors | None = None) -> LinkPredictor:
-        """With the saved weights and state, or with the given weights alone."""
+    def model(self, device: torch.device, tensors: Tensors | None = None) -> LinkPredictor:
+        """`tensors` are those of its file, if that has been read already."""
         with torch.random.fork_rng([]):  # building draws initial weights, which must not disturb the caller's stream
             model = self.spec.model_class(self.recipe.config, DataShape(**self.record["shape"])).to(device)
-        load_into(model, read_tensors(self.folder / TENSORS)[0] if weights is None else prefixed("weights", weights))
+        load_into(model, tensors or read_tensors(self.folder / TENSORS)[0])
         return model.eval()

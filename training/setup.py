@@ -93,13 +93,7 @@ class Setup:
         return Scorer(model, self.data.full_graph.seeded(seed), self.runtime, self.data.dataset.undirected, replay)
 
     def saved_scorer(self, checkpoint: Checkpoint) -> Scorer:
-        """With the state at the end of training."""
-        scorer = self.scorer(checkpoint.model(self.runtime.device), checkpoint.seed)
-        if checkpoint.holds_events and scorer.has_state:  # a saved predictor's state has seen the test events
-            learner = replace(scorer, past=self.data.training_graph.seeded(checkpoint.seed), replay=None)
-            learner.reset(checkpoint.seed)
-            learner.feed(self.data.splits.train).finish()
-        return scorer
+        return self.scorer(checkpoint.model(self.runtime.device), checkpoint.seed)
 
     def fitted_scorer(self, seed: int) -> Scorer:
         """A model without gradient training, fitted to the training events and with those in its state."""
