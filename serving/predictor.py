@@ -1,5 +1,6 @@
 """Predictions in the user's own ids and times."""
 
+import contextlib
 import os
 import threading
 import warnings
@@ -47,7 +48,7 @@ class Predictor:
     def __init__(self, known: Knowledge, hardware: Hardware, folder: Path | None = None) -> None:
         self.folder, self.results = folder, list[Result]()
         self._known, self._hardware, self._changing = known, hardware, threading.Lock()
-        self._rows = LaterRows(known.live.graph.dataset)
+        self._rows, self._turn = LaterRows(known.live.graph.dataset), threading.Lock()
         revision = known.live.record.get("revision")
         self._revisions: dict[Path, str] = {folder.resolve(): revision} if folder and revision else {}
 
@@ -118,7 +119,10 @@ class Predictor:
         shortlist: int | None = None,
     ) -> pd.DataFrame:
         """The k best destinations of one source, several, or (None) all: columns source, rank, destination, score."""
-        parts = list(self.top_k_in_parts(sources, k, time, exclude_seen, candidates, shortlist))
+        # Short calls take turns: side by side they hand the GIL back and forth, which slows them all.
+        is_short = isinstance(sources, str | int) and time is None
+        with self._turn if is_short else contextlib.nullcontext():
+            parts = list(self.top_k_in_parts(sources, k, time, exclude_seen, candidates, shortlist))
         return parts[0] if len(parts) == 1 else pd.concat(parts, ignore_index=True)
 
     def top_k_in_parts(
