@@ -8,12 +8,13 @@ import random
 import sys
 import tempfile
 import time
+import types
 from pathlib import Path
 from typing import Any
 
 import torch
 
-# Imported by name: `utils` and `models` must be the checkout's here, so the project's root stays off the path.
+# Imported by name: as `benchmarks.timing` it would need the project's root on the path.
 timing = importlib.import_module("timing")
 
 
@@ -38,7 +39,10 @@ def load(job: dict[str, Any]) -> tuple[dict[str, Any], Any, Any, Any]:
 
 def main() -> None:
     job = timing.read_job()
-    sys.path.insert(0, job["checkout"])
+    for package in ("utils", "models"):
+        # The checkout's folders have no __init__.py, so our installed packages of these names would win on any path.
+        sys.modules[package] = types.ModuleType(package)
+        sys.modules[package].__path__ = [str(Path(job["checkout"], package))]
     values, everything, train, validation = load(job)
     tools, metrics = importlib.import_module("utils.utils"), importlib.import_module("utils.metrics")
     samplers = [call(tools.get_neighbor_sampler, values | {"data": data, "seed": 0}) for data in (train, everything)]

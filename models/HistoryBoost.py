@@ -115,4 +115,4 @@ class HistoryBoost(LinkPredictor):
         ).fit(table, is_real)
 
     def score_pairs(self, past: TemporalGraph, src: Tensor, dst: Tensor, time: Tensor) -> Tensor:
-        return self.forest.forward(self.table(past, src, dst, time))
+        return self.forest(self.table(past, src, dst, time))
