@@ -214,7 +214,7 @@ class Results:
             name = _label(f"{model} `{variant}`" if variant else model, {dataset: run})
             figures = [_figure(run, column) for column in ("mrr", "hits@10", "ndcg@10")]
             rows.append([f"{self._heading(dataset)}: {name}", f"`{ranked_with}`", *figures])
-        link = "[HistoryRank's page](history_rank.md) has the figures for ranking, and how they were measured."
+        link = "[HistoryRank's page](history_rank.md) gives the method, and sets it beside other recommenders."
         table = markdown_table(["", "Ranked with", "MRR", "Hits@10", "NDCG@10"], rows)
         return f"{link}\n\n{table}" if rows else link
 
