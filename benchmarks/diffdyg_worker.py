@@ -19,7 +19,7 @@ from training.step import TrainingStep
 from utils.device.heap import keep_freed_memory
 from utils.device.runtime import Runtime
 from utils.errors import DiffDyGError
-from utils.sampling.negatives import training_pairs
+from utils.sampling.negatives import draw_negatives, training_pairs
 
 
 def peak_flops_per_ms(runtime: Runtime) -> float:
@@ -55,7 +55,8 @@ def main() -> None:
 
     # A pass scores many batches in one go, so it is timed that way and divided.
     scorer, validation = trainer.scorer, data.splits.validation
-    negatives, batches = data.evaluation.negatives(("random", "validation")), 5 if step_ms < 1000 else 1
+    negatives = draw_negatives("random", validation, data.splits.everything, 0, float(events.time[-1]))
+    batches = 5 if step_ms < 1000 else 1
 
     def evaluate(start: int) -> None:
         part, wrong = validation[start : start + batches * BATCH], negatives.dst[start : start + batches * BATCH]

@@ -74,7 +74,8 @@ def observe(events: int) -> None:
 def measure(events: int) -> list[str]:
     with tempfile.TemporaryDirectory() as folder:
         timed(folder, __file__, "--generate", str(events))
-        import_s, import_gb, _ = timed(folder, ROOT / "preprocess_data.py", "--input", "big.csv")
+        flags = ("--input", "big.csv", "--undirected", "false")
+        import_s, import_gb, _ = timed(folder, ROOT / "preprocess_data.py", *flags)
         job = {"model": "DiffDyG", "dataset": "big", "data_dir": folder, "gpu": -1, "precision": "auto"}
         job |= {"compile": False, "seconds": 2, "launched": time.time()}
         training = json.loads(timed(folder, ROOT / "benchmarks" / "diffdyg_worker.py", json.dumps(job))[2])
