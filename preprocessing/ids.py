@@ -128,11 +128,6 @@ class NodeIds:
             self.is_destination.append(destination)
         return len(self)
 
-    def add_unnamed(self, count: int) -> None:
-        """Nodes that no id leads to: an id is never empty."""
-        for _ in range(count):
-            self.add("", False)
-
     def write(self, folder: Path) -> None:
         sides = None if self.is_destination is None else [int(side) for side in self.is_destination]
         content = {"format_version": FORMAT_VERSIONS["dataset"], "ids": self.names, "is_destination": sides}
