@@ -29,10 +29,13 @@ class FirstTimes(NamedTuple):
     destination: Tensor
     self_loop: Tensor
 
-    def after(self, events: Events) -> "FirstTimes":
+    def after(self, events: Events, kept: int, added: int) -> "FirstTimes":
+        """A copy with the first `kept` rows, then `added` new ones, that has taken in the events."""
+        never = torch.full((added,), torch.inf, dtype=torch.float64)
+        copies = [torch.cat([times[:kept], never]) for times in self]
         loops = events[events.src == events.dst]
         roles = (events.src, events.time), (events.dst, events.time), (loops.src, loops.time)
-        return FirstTimes(*(first.scatter_reduce(0, *role, "amin") for first, role in zip(self, roles, strict=True)))
+        return FirstTimes(*(copy.scatter_reduce_(0, *role, "amin") for copy, role in zip(copies, roles, strict=True)))
 
     @property
     def active(self) -> Tensor:
@@ -58,8 +61,8 @@ class LiveGraph:
         (past,) = dataset.graphs(device, dataset.events)
         past.reseed(seed)
         past.add_nodes(len(ids) - dataset.num_nodes)
-        never = torch.full((len(ids) + 1,), torch.inf, dtype=torch.float64)
-        first = FirstTimes(never, never, never).after(dataset.events)
+        empty = torch.zeros(0, dtype=torch.float64)
+        first = FirstTimes(empty, empty, empty).after(dataset.events, kept=0, added=len(ids) + 1)
         return LiveGraph(dataset, ids, ids.names.index("") + 1, [], {}, past, first)
 
     @property
@@ -140,8 +143,7 @@ class LiveGraph:
             moved_ids = [keys[node - len(self.ids) - 1] for node in moved.tolist()]
             later_ids = later_ids[: settled - len(self.ids)] + moved_ids
             later_numbers = later_numbers | {key: node for node, key in enumerate(moved_ids, settled + 1)}
-        never = torch.full((len(moved),), torch.inf, dtype=torch.float64)
-        first = FirstTimes(*(torch.cat([times[: settled + 1], never]) for times in self.first)).after(tail)
+        first = self.first.after(tail, kept=settled + 1, added=len(moved))
         features = trim_zero_columns(torch.tensor(new.features))
         past = self.past.rewritten_from(place, tail.to(self.past.device), features, len(number) - 1 - self.num_nodes)
         return replace(self, later_ids=later_ids, later_numbers=later_numbers, past=past, first=first), place
