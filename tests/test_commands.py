@@ -59,6 +59,8 @@ def test_a_run_writes_dyglibs_files_and_one_table(capsys):
     assert seeds[0]["settings"]["model"]["num_neighbors"] == 3
     assert seeds[0]["versions"]["torch"] == torch.__version__
     assert ["test" in epoch for epoch in seeds[0]["epochs"]] == [False, True]
+    for clock in ("seconds", "cpu_seconds"):
+        assert seeds[0]["timings"][f"train_{clock}"] == sum(epoch[clock] for epoch in seeds[0]["epochs"]) > 0
     (log,) = Path("logs/TGN/made").glob("*/seed0.log")
     assert "Epoch 2" in log.read_text()
     assert b"\r" not in log.read_bytes() + printed.err.encode()

@@ -40,6 +40,7 @@ def test_an_unfinished_run_goes_on_to_the_same_end(capsys):
     flags = {"num_epochs": 3, "output_dir": "unfinished", **EXPECTED["flags"]}
     trained = diffdyg.train("DiffDyG", "shop", continue_from=next(Path("unfinished").rglob("seed0")).parent, **flags)
     assert "Resuming after epoch 1" in capsys.readouterr().err
+    assert "train_cpu_seconds" not in trained.results[0]["timings"]  # its first epoch's is not known
     assert losses(trained)[0] == EXPECTED["losses"][0]
     # A learned frequency times a long gap magnifies rounding, so later epochs agree only this far.
     assert losses(trained) == pytest.approx(EXPECTED["losses"], abs=2e-3)

@@ -1,6 +1,5 @@
 """A run of link prediction: each seed trained to its end, or taken up where it stopped, and then scored."""
 
-import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -30,7 +29,7 @@ from training.setup import Setup
 from utils.device.heap import keep_freed_memory
 from utils.errors import DiffDyGError
 from utils.files import Damaged, Result, write_json
-from utils.progress import note
+from utils.progress import Stopwatch, note
 
 PUBLISHED_STRATEGIES = ("random", "historical", "inductive")
 EpochListener = Callable[[SeedFiles, int, Epoch], None]
@@ -79,8 +78,8 @@ class LinkPrediction:
             else:
                 record = self.setup.checkpoint_record(files.seed)
                 model, curve = self._train(files, record, compiled)
-                result = self._score(model, files, record) | curve
-                result["timings"]["train_seconds"] = result.pop("train_seconds")
+                result = self._score(model, files, record)
+                result |= curve | {"timings": result["timings"] | curve["timings"]}
                 files.publish(result)  # what follows can fail, or be interrupted, without losing this
             mark_finished(files.folder)
             self._complete(result, files)
@@ -88,7 +87,7 @@ class LinkPrediction:
         return result
 
     def _train(self, files: SeedFiles, record: dict[str, Any], compiled: bool) -> tuple[LinkPredictor, Result]:
-        started, training = time.perf_counter(), self.setup.recipe.training
+        watch, training = Stopwatch(), self.setup.recipe.training
         trainer = self.setup.trainer(files.seed, compiled)
         write_json(files.folder / RECORD, record)
         parameters = sum(parameter.numel() for parameter in trainer.model.parameters() if parameter.requires_grad)
@@ -98,7 +97,7 @@ class LinkPrediction:
             trainer.observe_training_events()
             write_tensors(files.folder / TENSORS, capture(trainer.model))
             curve: Result = {"epochs": [], "best_epoch": 0, "stopped_early": False}
-            return trainer.model, curve | {"parameters": parameters, "train_seconds": time.perf_counter() - started}
+            return trainer.model, curve | {"parameters": parameters, "timings": watch.read("train_")}
 
         epochs = Epochs(trainer.model, trainer.step.optimizer, training, files.folder)
         if progress := self._progress_to_take_up(files):
@@ -109,17 +108,16 @@ class LinkPrediction:
             self._run_epoch(trainer, epochs, number, files, foretell=not count)
         curve = epochs.finish()
         load_into(trainer.model, epochs.best)
-        seconds = sum(epoch["seconds"] for epoch in epochs.done)
-        return trainer.model, curve | {"parameters": parameters, "train_seconds": seconds}
+        return trainer.model, curve | {"parameters": parameters, "timings": _total_times(epochs.done)}
 
     def _run_epoch(self, trainer: LinkTrainer, epochs: Epochs, number: int, files: SeedFiles, foretell: bool) -> None:
-        started = time.perf_counter()
-        epoch: Epoch = {"loss": trainer.train_epoch(number, foretell), "train_seconds": time.perf_counter() - started}
+        watch = Stopwatch()
+        epoch: Epoch = {"loss": trainer.train_epoch(number, foretell), "train_seconds": watch.seconds}
         captured = capture(trainer.model)
         epoch["validation"] = trainer.measure("validation")
         if number % self.execution.test_interval_epochs == 0:
             epoch["test"] = trainer.measure("test")
-        epoch["seconds"] = time.perf_counter() - started
+        epoch |= watch.read()
         files.log(epochs.add(epoch, captured))
         for listener in self.listeners:
             listener(files, number, epoch)
@@ -153,7 +151,7 @@ class LinkPrediction:
         return folders
 
     def _score(self, model: LinkPredictor, files: SeedFiles, record: dict[str, Any]) -> Result:
-        setup, started = self.results.setup, time.perf_counter()
+        setup, watch = self.results.setup, Stopwatch()
         scorer, training = setup.scorer(model, files.seed), setup.recipe.training
         cases = [("random", part) for part in PARTS[:2]] + [(s, part) for s in self.strategies for part in PARTS[2:]]
         negatives = self.results.under_negatives(scorer, files.seed, cases)
@@ -161,7 +159,7 @@ class LinkPrediction:
         files.log(f"Test metrics: {result['test metrics']}", show=False)
         if has_shortlist(scorer) or (training and training.stop_on == "mrr"):
             result["validation_mrr"] = quick_mrr(scorer, setup.data)
-        timings = {"evaluation_seconds": time.perf_counter() - started}
+        timings = watch.read("evaluation_")
         return result | {"negative_sample_strategy": "random", "timings": timings, "negatives": negatives}
 
     def _complete(self, result: Result, files: SeedFiles) -> None:
@@ -175,6 +173,12 @@ class LinkPrediction:
         result["negatives"] |= self.results.under_negatives(scorer, files.seed, missing)
         if lacks_top_ten:
             result["top_ten"] = top_ten(scorer, setup.data.splits)
+
+
+def _total_times(epochs: Sequence[Epoch]) -> dict[str, float]:
+    """Epochs that version 0.1 saved have no time on the CPU."""
+    names = [name for name in ("seconds", "cpu_seconds") if all(name in epoch for epoch in epochs)]
+    return {f"train_{name}": sum(epoch[name] for epoch in epochs) for name in names}
 
 
 def _finished_result(files: SeedFiles) -> Result | None:

@@ -1,6 +1,5 @@
 """A trained model's results: under negatives, with the oracle and EdgeBank beside it, or by ranking."""
 
-import time
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -18,6 +17,7 @@ from training.runs import SeedFiles
 from training.setup import Setup
 from utils.errors import DiffDyGError
 from utils.files import Result
+from utils.progress import Stopwatch
 from utils.settings import build
 
 
@@ -62,24 +62,24 @@ class LinkResults:
 
     def publish_evaluation(self, scorer: Scorer, record: dict[str, Any], strategy: str) -> Result:
         """`record` is the checkpoint's."""
-        started = time.perf_counter()
+        watch = Stopwatch()
         negatives = self.under_negatives(scorer, record["seed"], [(strategy, part) for part in PARTS])
         if "test" not in negatives[strategy]:
             raise DiffDyGError("There are no negatives to score against: every possible one is a real event.")
         result = self.setup.result(record, "link_prediction", negatives[strategy])
         result |= {"negative_sample_strategy": strategy, "negatives": negatives}
-        return self._publish(result, f"{strategy}_negative_sampling_", started)
+        return self._publish(result, f"{strategy}_negative_sampling_", watch)
 
     def publish_ranking(self, scorer: Scorer, record: dict[str, Any], settings: Ranking) -> Result:
-        started, prefix = time.perf_counter(), f"ranking_{settings.ranking_split}_{settings.num_negatives}_"
+        watch, prefix = Stopwatch(), f"ranking_{settings.ranking_split}_{settings.num_negatives}_"
         prefix += "unseen_" if settings.exclude_seen else ""
         prefix += f"shortlist{settings.shortlist}_" if settings.shortlist else ""
         prefix += f"sample{settings.max_events}_" if settings.max_events else ""
         result = self.setup.result(record, "ranking", {}) | {"ranking": self._by_ranking(scorer, settings)}
-        return self._publish(result, prefix, started)
+        return self._publish(result, prefix, watch)
 
-    def _publish(self, result: Result, prefix: str, started: float) -> Result:
-        result["timings"] = {"evaluation_seconds": time.perf_counter() - started}
+    def _publish(self, result: Result, prefix: str, watch: Stopwatch) -> Result:
+        result["timings"] = watch.read("evaluation_")
         files, precision = SeedFiles.of(result, self.setup.output_dir), result["scoring_precision"]
         kept = prefix if precision == "float32" else f"{precision}_{prefix}"
         files.log(f"Wrote {files.publish(result, prefix, keep_as=kept)}")

@@ -1,4 +1,4 @@
-"""Messages and progress bars. Bars show on a terminal only, and never reach a log."""
+"""Messages, times and progress bars. Bars show on a terminal only, and never reach a log."""
 
 import contextlib
 import re
@@ -28,6 +28,20 @@ def duration(seconds: float) -> str:
     if seconds < 90:
         return f"{seconds:.0f} s"
     return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} hours"
+
+
+class Stopwatch:
+    """Time on the clock, and the process's time on the CPU, which other jobs on the machine hardly change."""
+
+    def __init__(self) -> None:
+        self._clock, self._cpu = time.perf_counter(), time.process_time()
+
+    @property
+    def seconds(self) -> float:
+        return time.perf_counter() - self._clock
+
+    def read(self, prefix: str = "") -> dict[str, float]:
+        return {f"{prefix}seconds": self.seconds, f"{prefix}cpu_seconds": time.process_time() - self._cpu}
 
 
 @contextlib.contextmanager
