@@ -12,11 +12,12 @@ from models.base import DataShape, PairEncoder
 from models.flags import DropoutRate, NeighborStrategy, NumHeads, NumNeighbors, TimeScaling, TimeWidth
 from models.layers.basic import Linear, Part, linear_over, mlp
 from models.layers.blocks import PostNormBlock
+from models.layers.dropout import drops
 from models.layers.sequences import partner
 from models.layers.time_encoding import TimeEncoder
 from models.registry import register
 from utils.data.events import pair_key
-from utils.device.skipping import Distinct, Layout, take_rows
+from utils.device.skipping import Distinct, RepeatedTokens, take_rows
 from utils.sampling.neighborhoods import occurrences, sample_tree
 from utils.sampling.temporal_graph import Neighbors, TemporalGraph
 from utils.settings import Option
@@ -104,12 +105,13 @@ class CAWN(PairEncoder):
         config, roots, time = self.config, torch.cat([src, dst]), time.repeat(2)
         strategy, scale = config.sample_neighbor_strategy, config.time_scaling_factor
         tree = sample_tree(past, roots, time, config.num_neighbors, config.walk_length, strategy, scale)
-        layout = Layout(*tree[-1].node.shape)
-        walks = self.block(self._walks(past, tree, time), layout)
+        encoded, row = self._walks(past, tree, time)
+        layout = RepeatedTokens(row, noisy=drops(self.block))
+        walks = self.block(take_rows(encoded, layout.pack(row)), layout)
         return self.output(layout.mean(walks)).chunk(2)
 
-    def _walks(self, past: TemporalGraph, tree: list[Neighbors], time: Tensor) -> Tensor:
-        """One row per walk. Steps that walks share or repeat are computed once, which saves a third of the time."""
+    def _walks(self, past: TemporalGraph, tree: list[Neighbors], time: Tensor) -> tuple[Tensor, Tensor]:
+        """Encoded walks, and the row [N, walks] of each. A shared step is computed once, which saves a third."""
         feature_state = position_state = encoded = None
         row = torch.arange(time.shape[0], device=time.device)[:, None]  # each tree slot's row among the distinct steps
         for level in tree:
@@ -133,7 +135,7 @@ class CAWN(PairEncoder):
             # A walk that has run into padding keeps the output of its last real step.
             encoded = here if encoded is None else torch.where(node[:, None] > 0, here, take_rows(encoded, parent))
         assert encoded is not None
-        return take_rows(encoded, row.flatten())
+        return encoded, row
 
     def _position_counts(self, nodes: Tensor, tree: list[Neighbors]) -> Tensor:
         """[N, slots, 2, depth + 1]: the share of each level of its own and its partner's tree that a node fills."""

@@ -12,10 +12,11 @@ from models.base import DataShape
 from models.flags import ChannelWidth, DropoutRate, NumHeads, NumLayers, PatchSize, SequenceLength, TimeWidth
 from models.layers.basic import CountEncoder, join_channels
 from models.layers.blocks import PreNormBlock
+from models.layers.dropout import drops
 from models.layers.sequences import AttentionView, PatchLinear, SequenceEncoder, by_pair, co_occurrence, pad_to_patches
 from models.layers.time_encoding import TimeEncoder
 from models.registry import register
-from utils.device.skipping import Layout
+from utils.device.skipping import RepeatedTokens
 from utils.sampling.neighborhoods import rooted_history
 from utils.sampling.temporal_graph import Neighbors, TemporalGraph
 
@@ -76,7 +77,8 @@ class DyGFormer(SequenceEncoder):
             self.count_channel(self.count_encoder(co_occurrence(slots.node))),
         ]
         joint = by_pair(join_channels(channels)).flatten(1, 2)  # the source's patches, then the destination's
-        layout = Layout(joint.shape[0], joint.shape[1])
+        has_events = by_pair(slots.valid).reshape(*joint.shape[:2], -1).any(2)
+        layout = RepeatedTokens.padding(has_events, noisy=drops(self.blocks))
         z = layout.pack(joint)
         for block in self.blocks:
             z = block(z, layout)

@@ -15,11 +15,12 @@ from models.base import DataShape
 from models.flags import ChannelWidth, DropoutRate, NumHeads, NumLayers, NumNeighbors, TimeWidth
 from models.layers.basic import CountEncoder, LinkDecoder, join_channels, linear, working_precision
 from models.layers.blocks import PreNormBlock
+from models.layers.dropout import drops
 from models.layers.sequences import SequenceEncoder, partner
 from models.layers.time_encoding import TimeEncoder
 from models.registry import register
 from utils.device.runtime import full_precision
-from utils.device.skipping import Layout
+from utils.device.skipping import RepeatedTokens
 from utils.sampling.neighborhoods import occurrences
 from utils.sampling.temporal_graph import Neighbors, TemporalGraph
 from utils.settings import Option
@@ -94,7 +95,7 @@ class TIDFormer(SequenceEncoder):
             (self.trend_channel, self._trend_code(slots.node)),
             (self.count_channel, bie),
         )
-        layout = Layout(*slots.node.shape)
+        layout = RepeatedTokens.padding(slots.valid, noisy=drops(self.blocks))
         x = layout.pack(tokens)
         for block in self.blocks:
             x = block(x, layout)

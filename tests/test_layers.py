@@ -8,10 +8,11 @@ from torch.nn import functional as F
 
 from models.layers import attention
 from models.layers.attention import Attention
-from models.layers.dropout import Dropout
+from models.layers.blocks import PreNormBlock
+from models.layers.dropout import Dropout, drops
 from models.layers.node_embedding import NodeEmbedding
 from models.layers.time_encoding import TimeEncoder
-from utils.device.skipping import Distinct, Layout, fixed_shapes
+from utils.device.skipping import Distinct, Layout, RepeatedTokens, fixed_shapes
 
 VALID = torch.tensor([[1, 1, 1, 1, 1], [1, 0, 0, 1, 1], [1, 0, 0, 0, 0]] * 9).bool()
 SETTINGS = [
@@ -103,6 +104,19 @@ def test_distinct_rows_spread_back():
     assert len(distinct.pick(ids)) == len({(*row, when) for row, when in zip(ids.tolist(), time.tolist(), strict=True)})
     assert torch.equal(distinct.spread(distinct.pick(ids)), ids)
     assert torch.equal(distinct.spread(distinct.pick(time)), time)
+
+
+@pytest.mark.parametrize(("training", "rate", "rows"), [(False, 0.5, 99), (True, 0, 99), (True, 0.5, 135)])
+def test_padding_is_computed_once_unless_dropout_tells_it_apart(training, rate, rows):
+    block = PreNormBlock(8, 2, rate).train(training)
+    tokens = torch.where(VALID[..., None], torch.randn(*VALID.shape, 8), torch.randn(len(VALID), 1, 8))
+    repeated, found = RepeatedTokens.padding(VALID, noisy=drops(block)), []
+    assert rows <= len(repeated.pack(tokens)) < rows + 4  # with spare rows
+    for layout in (repeated, Layout(*VALID.shape)):
+        torch.manual_seed(0)
+        z = block(layout.pack(tokens), layout)
+        found.append([layout.unpack(z), *torch.autograd.grad(layout.mean(z).square().sum(), block.parameters())])
+    torch.testing.assert_close(*found, atol=1e-4, rtol=1e-4)
 
 
 def test_node_embedding_gives_zeros_for_padding_and_for_nodes_that_training_never_saw():

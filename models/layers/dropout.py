@@ -37,3 +37,8 @@ class Dropout(nn.Module):
         if not (self.training and self.rate):
             return x
         return F.dropout(x, self.rate) if shapes_are_fixed(x) else x * _mask(x, self.rate)
+
+
+def drops(module: nn.Module) -> bool:
+    """Whether any dropout in the module is acting."""
+    return any(isinstance(layer, Dropout) and layer.training and layer.rate > 0 for layer in module.modules())

@@ -52,13 +52,13 @@ def _with_spare_rows(rows: Tensor, limit: int) -> Tensor:
 class Distinct:
     """The distinct rows of some keys: `pick` keeps one of each, and `spread` copies results back to every row.
 
-    Unless `exact`, a few spare copies are kept too.
+    Unless `exact`, a few spare copies are kept too. Without keys, every row is kept.
     """
 
     def __init__(self, *keys: Tensor, exact: bool = False) -> None:
         self._first: Tensor | None = None
         self._inverse: Tensor | None = None
-        if shapes_are_fixed(keys[0]) or len(keys[0]) < 2:
+        if not keys or shapes_are_fixed(keys[0]) or len(keys[0]) < 2:
             return
         columns = [(time_bits(key.double()) if key.is_floating_point() else key).reshape(len(key), -1) for key in keys]
         table = torch.cat(columns, 1).contiguous().numpy()
@@ -142,6 +142,38 @@ class Layout:
             owner = F.pad(self._tokens // self.shape[1], (0, len(rows) - len(self._tokens)), value=self.shape[0])
             total = torch.zeros(self.shape[0] + 1, rows.shape[1]).index_add_(0, owner, rows.float())[:-1]
         return total / self.valid.sum(1, keepdim=True)
+
+
+class RepeatedTokens(Layout):
+    """Sequences in which slots with equal keys [N, L] hold equal tokens. These are attended to, but computed once.
+
+    That is for blocks without positions. If they are `noisy`, dropout tells the tokens apart, and none is skipped.
+    """
+
+    def __init__(self, keys: Tensor, noisy: bool) -> None:
+        super().__init__(keys.shape[0], keys.shape[1])
+        self._distinct = Distinct() if noisy else Distinct(keys.flatten())
+
+    @staticmethod
+    def padding(valid: Tensor, noisy: bool) -> "RepeatedTokens":
+        """The padded slots of a sequence are one token."""
+        places = torch.arange(valid.numel(), device=valid.device).view(valid.shape)
+        return RepeatedTokens(torch.where(valid, places, -1 - places[:, :1]), noisy)
+
+    def pack(self, dense: Tensor) -> Tensor:
+        return self._distinct.pick(super().pack(dense))
+
+    def unpack(self, rows: Tensor) -> Tensor:
+        return super().unpack(self._distinct.spread(rows))
+
+    def unpack_heads(self, rows: Tensor, width: int) -> Tensor:
+        return super().unpack_heads(self._distinct.spread(rows), width)
+
+    def pack_heads(self, dense: Tensor) -> Tensor:
+        return self._distinct.pick(super().pack_heads(dense))
+
+    def mean(self, rows: Tensor) -> Tensor:
+        return super().mean(self._distinct.spread(rows))
 
 
 class _Move(torch.autograd.Function):
