@@ -84,7 +84,7 @@ def _ranking_terms(ranking: Result) -> str:
     if ranking["exclude_seen"]:
         terms.append("without seen pairs")
     if ranking["sampled_from"]:
-        terms.append(f"on an even sample of {ranking['sampled_from']:,}")
+        terms.append(f"sampled evenly from {ranking['sampled_from']:,}")
     return ", ".join(terms)
 
 

@@ -9,8 +9,11 @@ import pytest
 from grids import dataset
 from helpers import ROOT, run
 
-from experiments.results_csv import read_lines
-from experiments.results_page import PAGES, filled, main
+from experiments.results_page.__main__ import PAGES, filled, main
+from experiments.results_page.answers import does_attention_help
+from experiments.results_page.csv_file import COLUMNS, read_lines
+from experiments.results_page.picture import mrr_against_time
+from experiments.results_page.runs import Results
 
 TABLE = Path("docs/results.csv")
 
@@ -55,14 +58,42 @@ def test_a_rows_command_repeats_it_for_scores_and_for_ranking(pages):
     assert run("evaluate_link_prediction", **flags, num_negatives=5, max_events=50) == 0
     ranked, trained = add()
     (path,) = Path("saved_results/HistoryBoost/my shop").glob("ranking_*.json")
-    mrr = 100 * json.loads(path.read_text())["ranking"]["metrics"]["all"]["mrr"]
+    result = json.loads(path.read_text())
+    metrics = result["ranking"]["metrics"]["all"]
+    mrr = 100 * metrics["mrr"]
+    assert float(ranked["mrr_error"]) == pytest.approx(100 * metrics["standard_error"]["mrr"])
+    assert float(ranked["ranking_cpu_seconds"]) == pytest.approx(result["timings"]["evaluation_cpu_seconds"], abs=1e-6)
     assert f"`--num_negatives 5 --max_events 50` | {mrr:.2f} |" in Path("docs/results.md").read_text()
 
     for line in (trained, ranked):
         _, script, *words = shlex.split(line["command"])
         assert run(script.removesuffix(".py"), *words, output_dir="again") == 0
     repeated = add("again/saved_results")
-    assert [line | {"train_seconds": ""} for line in repeated] == [ranked, trained | {"train_seconds": ""}]
+    untimed = {name: "" for name in COLUMNS if name.endswith("seconds")}
+    assert [line | untimed for line in repeated] == [ranked | untimed, trained | untimed]
+
+
+def made_up(model, **columns):
+    return dict.fromkeys(COLUMNS, "") | {"model": model, "dataset": "uci", "task": "link_prediction"} | columns
+
+
+def test_the_answer_on_attention_sets_each_model_against_its_twin():
+    lines = [made_up("TCL", ap="90"), made_up("TCL+DA", ap="91.5"), made_up("DyGFormer", ap="95")]
+    lines += [made_up("DiffDyG", ap="95"), made_up("DiffDyG", ap="95.5", variant="--differential_attention False")]
+    answer = " ".join(does_attention_help(Results(lines)).split())
+    assert "only for TCL on uci. In test AP it moves DiffDyG's by -0.50 on uci; TCL's by +1.50 on uci." in answer
+    # The paper's Tables 7 and 2 have 98.54 − 96.94 and 91.53 − 89.57.
+    assert "+0.50 on average, where the paper has +1.78. For DyGFormer and TIDFormer it has not been" in answer
+
+
+def test_the_picture_has_each_models_time_and_mrr_on_the_same_events():
+    ranked = {"task": "ranking", "variant": "--hold_out_nodes False", "ranking_cpu_seconds": "2", "mrr_error": "1"}
+    sampled = ranked | {"ranked_with": "--num_negatives all --max_events 500"}
+    lines = [made_up("TGN", **sampled, mrr="20", train_cpu_seconds="600"), made_up("Heuristic", **sampled, mrr="60")]
+    lines += [made_up("CRAFT", **ranked, ranked_with="--num_negatives all", mrr="50")]
+    (plot,) = mrr_against_time(Results(lines)).axes
+    points = {each.get_label(): each[0].get_xydata().tolist() for each in plot.containers}
+    assert points == {"TGN": [[602, 20]], "rule: latest_then_popular": [[2, 60]]}
 
 
 @pytest.mark.parametrize("words", ["--add nowhere --commit abcdef0", "--add .", "--commit abcdef0"])

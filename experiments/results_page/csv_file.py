@@ -34,9 +34,9 @@ _RANKING_METRICS = ("mrr", "hits@10", "ndcg@10")
 _ATTENTION = ("entropy_bits", "critical_mass", "top_critical_share", "base_rate")
 COLUMNS = (
     "model", "dataset", "task", "variant", "seed", *_LINK_MEASURES, "pooled_ap", "validation_ap", "oracle_ap",
-    "ranked_with", *_RANKING_METRICS, "mmd", *_ATTENTION, "unmasked_ap", "critical_masked_ap", "random_masked_ap",
-    "epochs", "cut_short_by", "train_seconds", "precision", "processor", "unofficial_data", "run", "command", "commit",
-    "format_version",
+    "ranked_with", *_RANKING_METRICS, "mrr_error", "mmd", *_ATTENTION, "unmasked_ap", "critical_masked_ap",
+    "random_masked_ap", "epochs", "cut_short_by", "train_seconds", "train_cpu_seconds", "ranking_cpu_seconds",
+    "precision", "processor", "unofficial_data", "run", "command", "commit", "format_version",
 )  # fmt: skip
 
 
@@ -76,7 +76,8 @@ def _line(series: Series, seed: int, commit: str) -> Line:
     target = {"model_name": series.model, "dataset_name": series.dataset, **settings, "seed": seed}
     own_words = ["--num_runs", "1"] if series.task == LINK else shlex.split(measured.get("ranked_with", ""))
     command = ["python", f"{_SCRIPTS[series.task]}.py", "--load_best_configs", *as_words(target), *own_words]
-    line = measured | {
+    line = measured | _training_columns(series.trained.get(seed))
+    line |= {
         "model": series.model,
         "dataset": series.dataset,
         "task": series.task,
@@ -100,14 +101,20 @@ def _as_text(value: Any) -> str:
     return f"{value:.6f}" if isinstance(value, float) else str(value)
 
 
+def _training_columns(result: Result | None) -> dict[str, Any]:
+    """A rule can be ranked without a result of training."""
+    if result is None:
+        return {}
+    seconds = {name: round(value) for name, value in result["timings"].items() if name.startswith("train_")}
+    return {"epochs": len(result["epochs"]), **seconds}
+
+
 def _link_columns(result: Result) -> dict[str, Any]:
     random = result["negatives"]["random"]
     return {name: score_of(result, measure) for name, measure in _LINK_MEASURES.items()} | {
         "pooled_ap": 100 * random["test"]["pooled"]["average_precision"],
         "validation_ap": 100 * random["validation"]["average_precision"],
         "oracle_ap": oracle_of(result, Measure("AP")),
-        "epochs": len(result["epochs"]),
-        "train_seconds": round(result["timings"]["train_seconds"]),
     }
 
 
@@ -119,7 +126,12 @@ def _ranking_columns(result: Result) -> dict[str, Any]:
     if ranking["split"] != "test":
         settings["ranking_split"] = ranking["split"]
     scores = {name: score_of(result, Measure(name)) for name in _RANKING_METRICS}
-    return {**scores, "ranked_with": shlex.join(as_words(settings))}
+    errors = ranking["metrics"]["all"].get("standard_error")
+    return scores | {
+        "ranked_with": shlex.join(as_words(settings)),
+        "mrr_error": errors and 100 * errors["mrr"],
+        "ranking_cpu_seconds": result["timings"].get("evaluation_cpu_seconds"),
+    }
 
 
 def _diagnosis_columns(result: Result) -> dict[str, Any]:

@@ -1,0 +1,100 @@
+"""The tables of average precision on the benchmarks, and of the attention diagnosis."""
+
+from collections.abc import Sequence
+
+from experiments.formats import markdown_table
+from experiments.grid import DIAGNOSIS
+from experiments.paper import choose_exhibits
+from experiments.results_page.runs import (
+    AS_PUBLISHED,
+    DATASETS,
+    RULES,
+    WITHOUT_DA,
+    Results,
+    figure,
+    label,
+    number,
+    published_ap,
+    published_in,
+)
+
+_OURS = ("DiffDyGPlus", "HistoryBoost", "DiffDyG")
+_OTHER_PROTOCOLS = {
+    "Pooled": "pooled_ap",
+    "Inductive": "inductive_ap",
+    "Historical negatives": "historical_negatives_ap",
+}
+_VARIANTS = {"": "", AS_PUBLISHED: ", same time visible", WITHOUT_DA: " without DA"}
+Rows = list[list[str]]
+
+
+def _row(results: Results, name: str, model: str, variant: str = "", column: str = "ap") -> Rows:
+    """No row for a model without results."""
+    runs = results.on_benchmarks(model, variant)
+    figures = [figure(run, column) for run in runs.values()]
+    return [[label(name, runs), *figures]] if any(runs.values()) else []
+
+
+def _published_row(name: str, model: str, variant: str = "") -> Rows:
+    figures = [published_ap(model, dataset, variant) for dataset in DATASETS]
+    return [[f"*{name}, published*", *(number(each and each.mean) for each in figures)]] if any(figures) else []
+
+
+def _table(results: Results, rows: Sequence[Sequence[str]], with_oracle: bool = False) -> str:
+    oracle = ["*An oracle that knows the test events*", *(number(results.oracle(name)) for name in DATASETS)]
+    return markdown_table(["Test AP, %", *map(results.heading, DATASETS)], [*rows, *[oracle] * with_oracle])
+
+
+def headline(results: Results) -> str:
+    rows = [row for model in (*_OURS, "TGN", "EdgeBank") for row in _row(results, model, model)]
+    return _table(results, rows + _published_row("DiffDyG", "DiffDyG"), with_oracle=True)
+
+
+def other_protocols(results: Results) -> str:
+    rows = []
+    for name, column in _OTHER_PROTOCOLS.items():
+        rows += [row for model in _OURS for row in _row(results, f"{name}: {model}", model, column=column)]
+    return _table(results, rows)
+
+
+def reproduction(results: Results) -> str:
+    """Every model but the rules and those that only the headline has. Runs made for ranking are left out too."""
+    rows = []
+    for model, variant in results.distinct("model", "variant"):
+        only_in_headline = model in _OURS and not variant and not published_ap(model, "uci")
+        if model == RULES or only_in_headline or "--hold_out_nodes" in variant:
+            continue
+        name = model + _VARIANTS.get(variant, f" `{variant}`")
+        rows += _row(results, name, model, variant)
+        if variant == WITHOUT_DA:
+            rows += _published_row(name, model, variant)
+        elif (model, variant) in results.comparable_with_published():
+            rows += _published_row(model, model)
+    return _table(results, rows, with_oracle=True)
+
+
+def heuristics(results: Results) -> str:
+    rows = []
+    for model, variant in results.distinct("model", "variant"):
+        if model == RULES:
+            rows += _row(results, variant.removeprefix("--heuristic ") or "the default rule", model, variant)
+    return _table(results, rows)
+
+
+def diagnosis(results: Results) -> str:
+    kinds = {"": ("with", "Differential Attention"), WITHOUT_DA: ("without", "Standard Attention")}
+    measures = {"entropy_bits": 3, "critical_mass": 4, "top_critical_share": 5}
+    plain = ("base_rate", "mmd", "unmasked_ap", "critical_masked_ap", "random_masked_ap")
+    rows = []
+    for dataset in DATASETS:
+        for variant, (word, published_as) in kinds.items():
+            if not (run := results.run("DiffDyG", dataset, variant, DIAGNOSIS)):
+                continue
+            row = [label(f"{dataset}, {word} DA", {dataset: run})]
+            for column, table in measures.items():
+                metric = choose_exhibits([str(table)], [])[0].measures[0].metric
+                published = published_in(table, published_as, dataset, metric=metric)
+                row.append(f"{figure(run, column)} ({number(published and published.mean)})")
+            rows.append(row + [figure(run, column) for column in plain])
+    header = ["", "Entropy, bits", "Mass on critical", "Critical in top 5%", "Base rate", "MMD", "AP"]
+    return markdown_table([*header, "Critical masked", "Random masked"], rows)
