@@ -4,11 +4,9 @@ import importlib
 import inspect
 import json
 import os
-import random
 import sys
 import tempfile
 import time
-import types
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +14,7 @@ import torch
 
 # Imported by name: as `benchmarks.timing` it would need the project's root on the path.
 timing = importlib.import_module("timing")
+use_checkout = importlib.import_module("dyglib_checkout").use_checkout
 
 
 def call(function: Any, values: dict[str, Any]) -> Any:
@@ -26,8 +25,6 @@ def load(job: dict[str, Any]) -> tuple[dict[str, Any], Any, Any, Any]:
     sys.argv = ["", "--model_name", job["model"], "--dataset_name", job["dataset"], "--gpu", str(job["gpu"])]
     sys.argv.append("--load_best_configs")
     values = vars(importlib.import_module("utils.load_configs").get_link_prediction_args())
-    sample = random.sample  # DyGLib samples from a set, which Python 3.11 refuses
-    random.sample = lambda population, k: sample(tuple(population), k)  # type: ignore[assignment, misc]
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
         Path("processed_data").symlink_to(Path(job["folder"]).parent)
@@ -39,10 +36,7 @@ def load(job: dict[str, Any]) -> tuple[dict[str, Any], Any, Any, Any]:
 
 def main() -> None:
     job = timing.read_job()
-    for package in ("utils", "models"):
-        # The checkout's folders have no __init__.py, so our installed packages of these names would win on any path.
-        sys.modules[package] = types.ModuleType(package)
-        sys.modules[package].__path__ = [str(Path(job["checkout"], package))]
+    use_checkout(Path(job["checkout"]))
     values, everything, train, validation = load(job)
     tools, metrics = importlib.import_module("utils.utils"), importlib.import_module("utils.metrics")
     samplers = [call(tools.get_neighbor_sampler, values | {"data": data, "seed": 0}) for data in (train, everything)]
