@@ -16,7 +16,8 @@ def mrr_against_time(results: Results) -> Figure:
         if not (run := by_log[_LOG]):
             continue
         seconds = (mean(run, "train_cpu_seconds") or 0) + (mean(run, "ranking_cpu_seconds") or 0)
-        look = style(index) | {"markersize": 7, "linestyle": "", "label": label(name, {_LOG: run})}
+        look = style(index)
+        look.update(markersize=7, linestyle="", label=label(name, {_LOG: run}))
         plot.errorbar(seconds, mean(run, "mrr") or 0, mean(run, "mrr_error"), **look)
     plot.set(xscale="log", ylim=(0, None), ylabel=f"Test MRR on {_LOG} (%)")
     plot.set_xlabel(f"Seconds on one core to train, and then to rank {SAMPLE_SIZE} events")
