@@ -129,8 +129,12 @@ class TIDFormer(SequenceEncoder):
         other = torch.where(is_partner, own, occurrences(nodes, partner(nodes)))
         if self.config.bie_beta:
             ordinary = (nodes > 0) & ~is_partner
-            second_hop = past.other_end(past.history(nodes * ordinary, time[:, None]).latest(length))
-            reached = occurrences(nodes, partner(second_hop.flatten(1))) > 0
+            reached = self.second_order_matches(past, nodes * ordinary, roots, time)
             other = other.masked_fill(ordinary & reached, length + 1)  # β's place among the encoders' values
         counts_u, counts_v = torch.stack([own, other], -1).chunk(2)
         return torch.cat([self.src_counts(counts_u), self.dst_counts(counts_v)])
+
+    def second_order_matches(self, past: TemporalGraph, nodes: Tensor, roots: Tensor, time: Tensor) -> Tensor:
+        """Which slots hold a node that one of the other side's neighbours has met."""
+        second_hop = past.other_end(past.history(nodes, time[:, None]).latest(nodes.shape[1]))
+        return occurrences(nodes, partner(second_hop.flatten(1))) > 0
