@@ -10,10 +10,12 @@ from grids import dataset
 from helpers import ROOT, run
 
 from experiments.results_page.__main__ import PAGES, filled, main
-from experiments.results_page.answers import does_attention_help
+from experiments.results_page.answers import does_attention_help, which_figures_hold
 from experiments.results_page.csv_file import COLUMNS, read_lines
+from experiments.results_page.link_tables import on_uci
 from experiments.results_page.picture import mrr_against_time
-from experiments.results_page.runs import Results
+from experiments.results_page.ranking_tables import on_all_events
+from experiments.results_page.runs import AS_PUBLISHED, Results
 
 TABLE = Path("docs/results.csv")
 
@@ -73,6 +75,14 @@ def test_a_rows_command_repeats_it_for_scores_and_for_ranking(pages):
     assert [line | untimed for line in repeated] == [ranked | untimed, trained | untimed]
 
 
+def test_a_rule_that_ranks_a_benchmark_gets_its_cell(pages):
+    dataset("uci")
+    flags = {"model_name": "Heuristic", "dataset_name": "uci", "heuristic": "co_occurrence", "hold_out_nodes": False}
+    assert run("evaluate_link_prediction", **flags, num_negatives="all") == 0
+    (line,) = add()
+    assert f"| rule: co_occurrence | – | – | {float(line['mrr']):.2f} |" in on_all_events(Results([line]))
+
+
 def made_up(model, **columns):
     return dict.fromkeys(COLUMNS, "") | {"model": model, "dataset": "uci", "task": "link_prediction"} | columns
 
@@ -84,6 +94,20 @@ def test_the_answer_on_attention_sets_each_model_against_its_twin():
     assert "only for TCL on uci. In test AP it moves DiffDyG's by -0.50 on uci; TCL's by +1.50 on uci." in answer
     # The paper's Tables 7 and 2 have 98.54 − 96.94 and 91.53 − 89.57.
     assert "+0.50 on average, where the paper has +1.78. For DyGFormer and TIDFormer it has not been" in answer
+
+
+def test_each_model_is_judged_under_the_published_protocol():
+    lines = [made_up("TCL", ap="89", epochs="7"), made_up("GraphMixer", ap="93", epochs="8")]
+    lines += [made_up("TGN", ap="92", epochs="9"), made_up("TGN", ap="80", epochs="9", variant=AS_PUBLISHED)]
+    assert which_figures_hold(Results(lines)).splitlines() == [
+        "- **GraphMixer** and **TCL**: reproduced on uci.",
+        "- **TGN**: not reproduced; we measure less on uci (80.00 against 92.34).",
+    ]
+    assert on_uci(Results(lines)).splitlines()[2:] == [
+        "| GraphMixer | 93.00 | 93.25 | -0.25 | 8 |",
+        "| TCL | 89.00 | 89.57 | -0.57 | 7 |",
+        "| TGN, same time visible | 80.00 | 92.34 | -12.34 | 9 |",
+    ]
 
 
 def test_the_picture_has_each_models_time_and_mrr_on_the_same_events():

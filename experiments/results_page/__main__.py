@@ -26,6 +26,7 @@ _WRITERS: dict[str, Callable[[Results], str]] = {
     "verdicts": answers.which_figures_hold,
     "headline": link_tables.headline,
     "other protocols": link_tables.other_protocols,
+    "uci": link_tables.on_uci,
     "reproduction": link_tables.reproduction,
     "heuristics": link_tables.heuristics,
     "diagnosis": link_tables.diagnosis,

@@ -5,7 +5,7 @@ import textwrap
 from typing import NamedTuple
 
 from experiments.published import ABOVE_ORACLE, verdict
-from experiments.results_page.runs import DATASETS, WITHOUT_DA, Results, label, mean, number, published_ap
+from experiments.results_page.runs import DATASETS, WITHOUT_DA, Results, Run, label, mean, number, published_ap
 from experiments.tables import joined
 
 # Each model with differential attention and without, as a name and a variant.
@@ -61,18 +61,22 @@ def does_attention_help(results: Results) -> str:
     )
 
 
-def which_figures_hold(results: Results) -> str:
-    lines = []
-    for model, variant in results.comparable_with_published():
-        places: dict[str, list[str]] = {}
-        runs = results.on_benchmarks(model, variant)
-        for dataset, run in runs.items():
-            published = published_ap(model, dataset)
+def _verdict_on(results: Results, model: str, runs: dict[str, Run]) -> str:
+    places: dict[str, list[str]] = {}
+    for dataset, run in runs.items():
+        if run and (published := published_ap(model, dataset)):
             said = verdict(mean(run), published, results.oracle(dataset))
-            differs = run and published and said != "matches"
-            figures = f" ({number(mean(run))} against {published.mean:.2f})" if differs and published else ""
+            figures = "" if said == "matches" else f" ({number(mean(run))} against {published.mean:.2f})"
             places.setdefault(said, []).append(dataset + figures)
-        clauses = [f"{words} {joined(places[said])}" for said, words in _VERDICTS.items() if said in places]
-        lead = "" if {"matches", "higher"} & places.keys() else "not reproduced; "
-        lines.append(_wrapped(f"- {label(f'**{model}**', runs)}: {lead}{'; '.join(clauses)}.", indent="  "))
-    return "\n".join(lines)
+    clauses = [f"{words} {joined(places[said])}" for said, words in _VERDICTS.items() if said in places]
+    lead = "" if {"matches", "higher"} & places.keys() else "not reproduced; "
+    return lead + "; ".join(clauses)
+
+
+def which_figures_hold(results: Results) -> str:
+    """Models with the same verdict share a line."""
+    models: dict[str, list[str]] = {}
+    for model, variant in results.comparable_with_published():
+        runs = results.on_benchmarks(model, variant)
+        models.setdefault(_verdict_on(results, model, runs), []).append(label(f"**{model}**", runs))
+    return "\n".join(_wrapped(f"- {joined(names)}: {said}.", indent="  ") for said, names in models.items())

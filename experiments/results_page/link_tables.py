@@ -13,6 +13,7 @@ from experiments.results_page.runs import (
     Results,
     figure,
     label,
+    mean,
     number,
     published_ap,
     published_in,
@@ -57,17 +58,37 @@ def other_protocols(results: Results) -> str:
     return _table(results, rows)
 
 
-def reproduction(results: Results) -> str:
-    """Every model but the rules and those that only the headline has. Runs made for ranking are left out too."""
+def _name(model: str, variant: str) -> str:
+    return model + _VARIANTS.get(variant, f" `{variant}`")
+
+
+def _published_models(results: Results) -> list[tuple[str, str]]:
+    """With each of their variants, but for those that were trained for ranking."""
+    measured = results.distinct("model", "variant")
+    return [(model, variant) for model, variant in measured if published_ap(model, "uci") and "--hold" not in variant]
+
+
+def on_uci(results: Results) -> str:
     rows = []
-    for model, variant in results.distinct("model", "variant"):
-        only_in_headline = model in _OURS and not variant and not published_ap(model, "uci")
-        if model == RULES or only_in_headline or "--hold_out_nodes" in variant:
+    for model, variant in _published_models(results):
+        run, published = results.run(model, "uci", variant), published_ap(model, "uci", variant)
+        is_compared = variant == WITHOUT_DA or (model, variant) in results.comparable_with_published()
+        if run and published and is_compared:
+            gap = f"{(mean(run) or 0) - published.mean:+.2f}"
+            epochs = f"{mean(run, 'epochs'):.0f}"
+            rows.append([label(_name(model, variant), {"uci": run}), figure(run), number(published.mean), gap, epochs])
+    return markdown_table(["Test AP on uci, %", "Ours", "Published", "Difference", "Epochs"], rows)
+
+
+def reproduction(results: Results) -> str:
+    """The models that have been run on more than uci."""
+    rows = []
+    for model, variant in _published_models(results):
+        if not any(run for dataset, run in results.on_benchmarks(model, variant).items() if dataset != "uci"):
             continue
-        name = model + _VARIANTS.get(variant, f" `{variant}`")
-        rows += _row(results, name, model, variant)
+        rows += _row(results, _name(model, variant), model, variant)
         if variant == WITHOUT_DA:
-            rows += _published_row(name, model, variant)
+            rows += _published_row(_name(model, variant), model, variant)
         elif (model, variant) in results.comparable_with_published():
             rows += _published_row(model, model)
     return _table(results, rows, with_oracle=True)

@@ -17,7 +17,7 @@ _ENTRANTS = {name: (name, "") for name in ("HistoryRank", "HistoryBoost", "DiffD
 
 def _variant(settings: str, log: str) -> str:
     """No nodes are held out, which a benchmark has to be told."""
-    return f"{settings} --hold_out_nodes False".strip() if log in DATASETS else settings
+    return f"--hold_out_nodes False {settings}".strip() if log in DATASETS else settings
 
 
 def next_event_runs(results: Results, ranked_with: str) -> dict[str, dict[str, Run]]:
