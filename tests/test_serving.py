@@ -282,8 +282,8 @@ def test_an_explanation_names_the_users_own_events():
 def test_a_node_classifier_predicts_in_the_users_ids(name):
     rows = ROWS.assign(bad=ROWS["from"].isin(["n2", "n3"]), to="item " + ROWS["to"])
     diffdyg.preprocess(rows.assign(price=rows["bad"] * 5), "log", features=["price"], label="bad", bipartite=True)
-    flags = {"model_name": name, "dataset_name": "log", "num_runs": 1, "num_epochs": 4, "batch_size": 40}
-    assert run("train_node_classification", **flags, **small_flags(name), learning_rate=0.003) == 0
+    flags = {"model_name": name, "dataset_name": "log", "num_runs": 1, "num_epochs": 8, "batch_size": 40}
+    assert run("train_node_classification", **flags, **small_flags(name), learning_rate=0.01) == 0
     assert (
         run("predict_links", "--all_sources", "--classify", dataset_name="log", output="bad.csv", export="saved") == 0
     )
