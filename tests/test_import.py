@@ -148,7 +148,7 @@ def test_both_unicode_spellings_of_an_id_are_one_node():
         (CSV, {"label": "price"}, "line 2: the label is not 0 or 1"),
         (CSV, {"val_time": "2024-06-01", "test_time": "2024-02-01"}, "must leave events before, between and after"),
         (CSV.encode("cp1252"), {}, "Give its --encoding"),
-        (gzip.compress(CSV.encode())[:60], {"name": "cut.gz"}, "cannot be read"),
+        (gzip.compress(CSV.encode(), mtime=0)[:60], {"name": "cut.gz"}, "cannot be read"),
         ("", {}, "is empty"),
         (HEADER, {}, "holds no events"),
         (pd.DataFrame({"u": [2.0**60], "i": [1], "t": [1]}), {}, "row 1: the source is a float too large"),
