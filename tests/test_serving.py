@@ -278,12 +278,12 @@ def test_an_explanation_names_the_users_own_events():
         trained("EdgeBank").explain("n9", "n1")
 
 
-@pytest.mark.parametrize("name", ["GraphMixer", "DiffDyG"])
-def test_a_node_classifier_predicts_in_the_users_ids(name):
+@pytest.mark.parametrize(("name", "epochs", "rate"), [("GraphMixer", 4, 0.003), ("DiffDyG", 8, 0.01)])
+def test_a_node_classifier_predicts_in_the_users_ids(name, epochs, rate):
     rows = ROWS.assign(bad=ROWS["from"].isin(["n2", "n3"]), to="item " + ROWS["to"])
     diffdyg.preprocess(rows.assign(price=rows["bad"] * 5), "log", features=["price"], label="bad", bipartite=True)
-    flags = {"model_name": name, "dataset_name": "log", "num_runs": 1, "num_epochs": 8, "batch_size": 40}
-    assert run("train_node_classification", **flags, **small_flags(name), learning_rate=0.01) == 0
+    flags = {"model_name": name, "dataset_name": "log", "num_runs": 1, "num_epochs": epochs, "batch_size": 40}
+    assert run("train_node_classification", **flags, **small_flags(name), learning_rate=rate) == 0
     assert (
         run("predict_links", "--all_sources", "--classify", dataset_name="log", output="bad.csv", export="saved") == 0
     )
