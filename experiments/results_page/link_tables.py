@@ -64,16 +64,21 @@ def _name(model: str, variant: str) -> str:
 
 def _published_models(results: Results) -> list[tuple[str, str]]:
     """With each of their variants, but for those that were trained for ranking."""
-    measured = results.distinct("model", "variant")
-    return [(model, variant) for model, variant in measured if published_ap(model, "uci") and "--hold" not in variant]
+    measured = [
+        (model, variant) for model, variant in results.distinct("model", "variant") if published_ap(model, "uci")
+    ]
+    return [(model, variant) for model, variant in measured if "--hold_out_nodes" not in variant]
+
+
+def _is_compared(results: Results, model: str, variant: str) -> bool:
+    return variant == WITHOUT_DA or (model, variant) in results.comparable_with_published()
 
 
 def on_uci(results: Results) -> str:
     rows = []
     for model, variant in _published_models(results):
         run, published = results.run(model, "uci", variant), published_ap(model, "uci", variant)
-        is_compared = variant == WITHOUT_DA or (model, variant) in results.comparable_with_published()
-        if run and published and is_compared:
+        if run and published and _is_compared(results, model, variant):
             gap = f"{(mean(run) or 0) - published.mean:+.2f}"
             epochs = f"{mean(run, 'epochs'):.0f}"
             rows.append([label(_name(model, variant), {"uci": run}), figure(run), number(published.mean), gap, epochs])
@@ -86,11 +91,10 @@ def reproduction(results: Results) -> str:
     for model, variant in _published_models(results):
         if not any(run for dataset, run in results.on_benchmarks(model, variant).items() if dataset != "uci"):
             continue
-        rows += _row(results, _name(model, variant), model, variant)
-        if variant == WITHOUT_DA:
-            rows += _published_row(_name(model, variant), model, variant)
-        elif (model, variant) in results.comparable_with_published():
-            rows += _published_row(model, model)
+        name = _name(model, variant)
+        rows += _row(results, name, model, variant)
+        if _is_compared(results, model, variant):
+            rows += _published_row(name if variant == WITHOUT_DA else model, model, variant)
     return _table(results, rows, with_oracle=True)
 
 
