@@ -12,7 +12,7 @@ from helpers import ROOT, run
 from experiments.results_page.__main__ import PAGES, filled, main
 from experiments.results_page.answers import does_attention_help, which_figures_hold
 from experiments.results_page.csv_file import COLUMNS, read_lines
-from experiments.results_page.link_tables import on_uci
+from experiments.results_page.link_tables import on_uci, reproduction
 from experiments.results_page.picture import mrr_against_time
 from experiments.results_page.ranking_tables import on_all_events
 from experiments.results_page.runs import AS_PUBLISHED, Results
@@ -108,6 +108,13 @@ def test_each_model_is_judged_under_the_published_protocol():
         "| TCL | 89.00 | 89.57 | -0.57 | 7 |",
         "| TGN, same time visible | 80.00 | 92.34 | -12.34 | 9 |",
     ]
+
+
+def test_a_model_without_a_published_figure_keeps_its_rows():
+    lines = [made_up("HOT", ap="94", epochs="3"), made_up("HOT", ap="70", dataset="CanParl")]
+    lines += [made_up("HistoryBoost", ap="98", epochs="0"), made_up("HistoryBoost", ap="80", dataset="CanParl")]
+    assert on_uci(Results(lines)).splitlines()[2:] == ["| HOT | 94.00 | – | – | 3 |"]
+    assert reproduction(Results(lines)).splitlines()[2:-1] == ["| HOT | 94.00 | – | 70.00 | – | – | – |"]
 
 
 def test_the_picture_has_each_models_time_and_mrr_on_the_same_events():

@@ -18,8 +18,10 @@ from experiments.results_page.runs import (
     published_ap,
     published_in,
 )
+from experiments.tables import NOTHING
 
-_OURS = ("DiffDyGPlus", "HistoryBoost", "DiffDyG")
+_OWN = ("DiffDyGPlus", "HistoryBoost", "HistoryRank", RULES)
+_HEADLINE = ("DiffDyGPlus", "HistoryBoost", "DiffDyG")
 _OTHER_PROTOCOLS = {
     "Pooled": "pooled_ap",
     "Inductive": "inductive_ap",
@@ -47,14 +49,14 @@ def _table(results: Results, rows: Sequence[Sequence[str]], with_oracle: bool = 
 
 
 def headline(results: Results) -> str:
-    rows = [row for model in (*_OURS, "TGN", "EdgeBank") for row in _row(results, model, model)]
+    rows = [row for model in (*_HEADLINE, "TGN", "EdgeBank") for row in _row(results, model, model)]
     return _table(results, rows + _published_row("DiffDyG", "DiffDyG"), with_oracle=True)
 
 
 def other_protocols(results: Results) -> str:
     rows = []
     for name, column in _OTHER_PROTOCOLS.items():
-        rows += [row for model in _OURS for row in _row(results, f"{name}: {model}", model, column=column)]
+        rows += [row for model in _HEADLINE for row in _row(results, f"{name}: {model}", model, column=column)]
     return _table(results, rows)
 
 
@@ -63,11 +65,9 @@ def _name(model: str, variant: str) -> str:
 
 
 def _published_models(results: Results) -> list[tuple[str, str]]:
-    """With each of their variants, but for those that were trained for ranking."""
-    measured = [
-        (model, variant) for model, variant in results.distinct("model", "variant") if published_ap(model, "uci")
-    ]
-    return [(model, variant) for model, variant in measured if "--hold_out_nodes" not in variant]
+    """The models from papers, with each of their variants but for those that were trained for ranking."""
+    measured = results.distinct("model", "variant")
+    return [(model, variant) for model, variant in measured if model not in _OWN and "--hold_out_nodes" not in variant]
 
 
 def _is_compared(results: Results, model: str, variant: str) -> bool:
@@ -78,10 +78,10 @@ def on_uci(results: Results) -> str:
     rows = []
     for model, variant in _published_models(results):
         run, published = results.run(model, "uci", variant), published_ap(model, "uci", variant)
-        if run and published and _is_compared(results, model, variant):
-            gap = f"{(mean(run) or 0) - published.mean:+.2f}"
-            epochs = f"{mean(run, 'epochs'):.0f}"
-            rows.append([label(_name(model, variant), {"uci": run}), figure(run), number(published.mean), gap, epochs])
+        if run and (not published or _is_compared(results, model, variant)):
+            gap = f"{(mean(run) or 0) - published.mean:+.2f}" if published else NOTHING
+            figures = [figure(run), number(published and published.mean), gap, f"{mean(run, 'epochs'):.0f}"]
+            rows.append([label(_name(model, variant), {"uci": run}), *figures])
     return markdown_table(["Test AP on uci, %", "Ours", "Published", "Difference", "Epochs"], rows)
 
 
