@@ -17,7 +17,7 @@ def read_job() -> dict[str, Any]:
     return dict(json.loads(sys.argv[1]))
 
 
-def _now() -> float:
+def now() -> float:
     if torch.cuda.is_initialized():
         torch.cuda.synchronize()
     return time.perf_counter()
@@ -27,10 +27,10 @@ def median_ms(step: Callable[[int], Any], starts: range, seconds: float, warm_up
     """The median time of `step(start)`, over as many calls as the budget allows, and at least two."""
     times: list[float] = []
     for number, start in enumerate(starts):
-        before = _now()
+        before = now()
         step(start)
         if number >= min(warm_up, len(starts) - 1):
-            times.append(_now() - before)
+            times.append(now() - before)
         if len(times) >= 2 and sum(times) > seconds:
             break
     return 1000 * statistics.median(times)
