@@ -51,7 +51,8 @@ def main() -> None:
         step(src[start : start + BATCH], candidates[start : start + BATCH], batch.time)
         step.scorer.observe(batch)
 
-    step_ms = median_ms(train, training_starts(len(events)), job["seconds"], warm_up=6 if runtime.on_gpu else 1)
+    warm_up = 6 if runtime.on_gpu or job["compile"] else 1  # compiling and recording come after the first step
+    step_ms = median_ms(train, training_starts(len(events)), job["seconds"], warm_up)
 
     # A pass scores many batches in one go, so it is timed that way and divided.
     scorer, validation = trainer.scorer, data.splits.validation
