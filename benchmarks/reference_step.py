@@ -19,9 +19,11 @@ from pathlib import Path
 
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
-# Imported by name: as `benchmarks.timing` it would need the project's root on the path.
-timing = importlib.import_module("timing")
-use_checkout = importlib.import_module("dyglib_checkout").use_checkout
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+
+from benchmarks import timing
+from benchmarks.dyglib_checkout import use_checkout
+from utils.files import data_folder
 
 
 def start_in_the_middle() -> None:
@@ -50,12 +52,12 @@ def stop_after(steps: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--data_dir", type=Path, default="processed_data", help="holds the downloaded benchmark")
+    parser.add_argument("--data_dir", default="", help="as for training; the benchmark must be there already")
     parser.add_argument("--steps", type=int, default=3, help="how many to take the median of")
     parser.add_argument("script", type=Path)
     parser.add_argument("flags", nargs=argparse.REMAINDER)
     args = parser.parse_args()
-    script, data = args.script.resolve(), args.data_dir.resolve()
+    script, data = args.script.resolve(), data_folder(args.data_dir).resolve()
     sys.argv = [str(script), *args.flags]
     use_checkout(script.parent)
     start_in_the_middle()

@@ -2,7 +2,7 @@
 
 import unicodedata
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -152,6 +152,7 @@ class LiveGraph:
         """The events, with the next free numbers for unknown ids; and all later ids in the order of their numbers."""
         fresh: dict[Key, int] = {}
 
+        @cache
         def number(name: str, destination: bool) -> int:
             known = self.find(name, destination)
             return known or fresh.setdefault(self._key(name, destination), self.num_nodes + len(fresh) + 1)

@@ -260,8 +260,8 @@ class Predictor:
                 check_pace(new, before, self._rows)
             live = known.live.with_events(new)
             live.present()  # here, so that no query has to wait for it
-            fresh = [name for name in new.sources if not before.find(name, False)]
-            fresh += [name for name in new.destinations if not before.find(name, True)]
+            fresh = [name for name in dict.fromkeys(new.sources) if not before.find(name, False)]
+            fresh += [name for name in dict.fromkeys(new.destinations) if not before.find(name, True)]
             late = int((new.time < before.span[1]).sum())
             done = Observed(len(new.time), late, tuple(dict.fromkeys(fresh)), new.skipped)
             self._known = Knowledge(live, known.batches.with_key(key))
