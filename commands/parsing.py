@@ -3,6 +3,7 @@
 import argparse
 import difflib
 import errno
+import gc
 import inspect
 import io
 import sys
@@ -90,6 +91,7 @@ def parse_flags(argv: Sequence[str] | None, description: str, groups: Sequence[t
 def run_command(command: Callable[[], int | None]) -> int:
     """The exit status. Problems that the user can fix are one line on standard error."""
     keep_freed_memory()
+    gc.set_threshold(*gc.get_threshold()[:2], 100)  # full collections take half a second of importing torch
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # an id may be outside the console's encoding

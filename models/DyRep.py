@@ -3,11 +3,11 @@
 No gradient passes through a message, so the attention keeps its initial weights, as in the reference.
 """
 
-from torch import Tensor, nn
+from torch import Tensor
 
 from models.base import DataShape
 from models.layers.graph_attention import GraphAttention, GraphAttentionConfig
-from models.layers.memory import MemoryModel
+from models.layers.memory import MemoryModel, RNNCell
 from models.registry import register
 from utils.sampling.temporal_graph import TemporalGraph
 
@@ -22,7 +22,7 @@ TUNED = {
 @register("DyRep", GraphAttentionConfig, tuned=TUNED)
 class DyRep(MemoryModel):
     def __init__(self, config: GraphAttentionConfig, data: DataShape) -> None:
-        super().__init__(config, data, nn.RNNCell)
+        super().__init__(config, data, RNNCell)
         self.attention = GraphAttention(config, data)
 
     def embed_nodes(self, past: TemporalGraph, nodes: Tensor, time: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from models.base import DataShape
 from models.flags import DropoutRate, TimeWidth
 from models.layers.dropout import Dropout
-from models.layers.memory import MemoryModel
+from models.layers.memory import MemoryModel, RNNCell
 from models.registry import register
 from utils.sampling.temporal_graph import TemporalGraph
 
@@ -27,7 +27,7 @@ class JODIE(MemoryModel):
     gap_statistics: Tensor  # mean and deviation, for sources and for destinations
 
     def __init__(self, config: JODIEConfig, data: DataShape) -> None:
-        super().__init__(config, data, nn.RNNCell)
+        super().__init__(config, data, RNNCell)
         self.projection, self.dropout = nn.Linear(1, data.embed_dim), Dropout(config.dropout)
         self.register_buffer("gap_statistics", torch.tensor([[0.0, 1.0]] * 2, dtype=torch.float64))
 

@@ -4,10 +4,9 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from models.base import DataShape, NodeEncoder, Stateful
-from models.layers.basic import widened
+from models.layers.basic import linear, linear_over, widened
 from models.layers.graph_attention import GraphAttention
 from models.layers.time_encoding import TimeEncoder
 from utils.data.events import Events
@@ -15,12 +14,20 @@ from utils.device.skipping import Distinct, last_writer
 from utils.sampling.temporal_graph import TemporalGraph
 
 
-class GRUCell(nn.GRUCell):
-    """Written out, since torch.compile has no shape rule for the fused kernel that torch's own takes on a GPU."""
+class RNNCell(nn.RNNCell):
+    """The input may be narrower than `input_size`: its other columns count as zeros."""
 
     def forward(self, x: Tensor, h: Tensor) -> Tensor:  # type: ignore[override]
-        x_reset, x_keep, x_new = F.linear(x, self.weight_ih, self.bias_ih).float().chunk(3, 1)
-        h_reset, h_keep, h_new = F.linear(h, self.weight_hh, self.bias_hh).float().chunk(3, 1)
+        from_x = linear_over(self.weight_ih, self.bias_ih, (x, self.input_size))
+        return (from_x + linear(h, self.weight_hh, self.bias_hh)).tanh()
+
+
+class GRUCell(nn.GRUCell):
+    """Takes a narrower input too. torch.compile has no shape rule for the fused kernel of torch's own on a GPU."""
+
+    def forward(self, x: Tensor, h: Tensor) -> Tensor:  # type: ignore[override]
+        x_reset, x_keep, x_new = linear_over(self.weight_ih, self.bias_ih, (x, self.input_size)).float().chunk(3, 1)
+        h_reset, h_keep, h_new = linear(h, self.weight_hh, self.bias_hh).float().chunk(3, 1)
         reset, keep = (x_reset + h_reset).sigmoid(), (x_keep + h_keep).sigmoid()
         return torch.lerp((x_new + reset * h_new).tanh(), h, keep)
 
@@ -37,7 +44,7 @@ class MemoryModel(Stateful, NodeEncoder):
     message_edge: Tensor  # 0 where a node has no message
     message_time: Tensor
 
-    def __init__(self, config: Any, data: DataShape, cell: type[GRUCell] | type[nn.RNNCell]) -> None:
+    def __init__(self, config: Any, data: DataShape, cell: type[GRUCell] | type[RNNCell]) -> None:
         super().__init__(config, data)
         self.time_encoder = TimeEncoder(config.time_feat_dim)
         self.cell = cell(2 * data.embed_dim + config.time_feat_dim + data.edge_dim, data.embed_dim)
@@ -51,7 +58,7 @@ class MemoryModel(Stateful, NodeEncoder):
         distinct = Distinct(nodes)
         nodes = distinct.pick(nodes)
         memory, edge = self.memory[nodes], self.message_edge[nodes]
-        message = torch.cat([memory, self.message[nodes], widened(past.edge_features[edge], self.data.edge_dim)], 1)
+        message = torch.cat([memory, self.message[nodes], past.edge_features[edge]], 1)
         updated = self.cell(message, memory).float()
         return distinct.spread(updated * (edge > 0)[:, None])  # without a message the memory is still zero
 
