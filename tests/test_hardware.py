@@ -11,6 +11,7 @@ from helpers import make_dataset, make_graph, random_events, save_dataset, small
 
 import diffdyg
 from evaluate_models_utils.scoring import Scorer
+from models.layers import basic
 from training import step
 from training.settings import Training
 from utils import progress
@@ -53,6 +54,22 @@ def test_convolutions_stand_in_for_products_only_where_they_won(name, isa, expec
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"cpu_name": name})
     monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: isa)
     assert runtime.convolution_is_faster.__wrapped__() == expected
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs torch built with oneDNN")
+@pytest.mark.parametrize("threads", [1, 2])
+def test_a_large_product_reaches_onednn_on_any_number_of_threads(threads, monkeypatch):
+    monkeypatch.setattr(basic, "convolution_is_faster", lambda: True)
+    generator, before = torch.Generator().manual_seed(0), torch.get_num_threads()
+    x, weight, bias = (torch.randn(shape, generator=generator) for shape in [(4, 256, 256), (256, 256), (256,)])
+    torch.set_num_threads(threads)
+    try:
+        with torch.autograd.profiler.profile() as profile:
+            found = basic.linear(x, weight, bias)
+    finally:
+        torch.set_num_threads(before)
+    assert "aten::mkldnn_convolution" in {event.name for event in profile.function_events}
+    torch.testing.assert_close(found.double(), x.double() @ weight.double().T + bias, atol=1e-3, rtol=0)
 
 
 def test_calls_are_cut_to_the_gpus_free_memory_and_give_the_same_scores():

@@ -22,7 +22,9 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     if shapes_are_fixed(x) or small or torch.is_autocast_enabled("cpu") or not convolution_is_faster():
         return F.linear(x, weight, bias)
     image = x.reshape(1, -1, 1, x.shape[-1]).permute(0, 3, 1, 2)
-    return F.conv2d(image, weight[:, :, None, None], bias).permute(0, 2, 3, 1).reshape(*x.shape[:-1], -1)
+    # Dilating a 1 × 1 kernel changes no result. Without it, torch goes back to a matrix product on one thread.
+    mapped = F.conv2d(image, weight[:, :, None, None], bias, dilation=2)
+    return mapped.permute(0, 2, 3, 1).reshape(*x.shape[:-1], -1)
 
 
 class Linear(nn.Linear):
